@@ -1,0 +1,9 @@
+"""Fit models with intractable normalising constants, in JAX."""
+
+from pljax import estimators, models, samplers
+from pljax._warnings import ConvergenceWarning
+from pljax.estimators import Fit
+from pljax.io.fits import load
+from pljax.io.images import read_image
+
+__all__ = ["ConvergenceWarning", "Fit", "estimators", "load", "models", "read_image", "samplers"]

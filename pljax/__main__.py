@@ -1,0 +1,5 @@
+import sys
+
+from pljax.cli import main
+
+sys.exit(main())

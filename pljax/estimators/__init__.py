@@ -1,0 +1,25 @@
+"""Objectives, penalties and the fits that are built from them."""
+
+from pljax.estimators.contrastive import contrastive_loss
+from pljax.estimators.deterministic import mle, mple
+from pljax.estimators.fit import Fit
+from pljax.estimators.likelihood import log_likelihood
+from pljax.estimators.penalties import group, l1, l2
+from pljax.estimators.pseudo import pseudo_likelihood
+from pljax.estimators.status import Status
+from pljax.estimators.stochastic import cd, ee
+
+__all__ = [
+    "Fit",
+    "Status",
+    "cd",
+    "contrastive_loss",
+    "ee",
+    "group",
+    "l1",
+    "l2",
+    "log_likelihood",
+    "mle",
+    "mple",
+    "pseudo_likelihood",
+]

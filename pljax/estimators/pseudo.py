@@ -1,0 +1,145 @@
+"""The pseudo-likelihood (Besag 1975): the product of each site's conditional."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pljax._tracing import Array, PyTree, float_dtype, jit
+from pljax.estimators.problem import Loss
+from pljax.models import Model
+from pljax.models.neighbourhoods import Neighbourhoods
+from pljax.models.observations import Observations, observe
+
+ROUGH_SITES = 2**19
+
+
+def pseudo_likelihood(
+    model: Model,
+    theta: PyTree,
+    x: Any,
+    *,
+    site_weights: Any = None,
+    row_weights: Any = None,
+    mask: Any = None,
+    observed: Any = None,
+    inputs: PyTree = None,
+) -> jax.Array:
+    """−Σ w·log p(xᵢ | all other sites) / Σ w, over the sites of each observation in `x`.
+
+    Args:
+        site_weights: a weight for each site, shared by the rows or one array a row.
+        row_weights: how many times each row counts.
+        mask: the sites that exist. The others have no terms, whatever `x` holds there.
+        observed: the sites that were seen. Conditionals that involve any other are left out.
+        inputs: what a conditional model is given; for a stack, with a first axis of rows.
+
+    Traced data that are outside the model's values give NaN.
+
+    >>> import jax, numpy, pljax
+    >>> model = pljax.models.IsingLattice((8, 8))
+    >>> loss = lambda theta: pljax.estimators.pseudo_likelihood(model, theta, numpy.ones((8, 8)))
+    >>> float(jax.grad(loss)({"coupling": 0.0})["coupling"])
+    -3.5
+    """
+    data = observe(
+        model,
+        x,
+        mask=mask,
+        observed=observed,
+        inputs=inputs,
+        site_weights=site_weights,
+        row_weights=row_weights,
+    )
+    return _evaluate(model, data, model.check(theta))
+
+
+@jit
+def _evaluate(model: Model, data: Observations, theta: PyTree) -> Array:
+    return jnp.where(data.valid, pseudo_loss(model, data, theta)(theta), jnp.nan)
+
+
+def usable_sites(model: Model, row: Observations) -> Array:
+    """The sites of one row whose conditionals can be evaluated."""
+    usable = jnp.ones(model.shape, bool) if row.mask is None else row.mask
+    return usable if row.observed is None else usable & model.surrounded(row.observed)
+
+
+def site_weights_of(model: Model, row: Observations) -> Array:
+    usable = usable_sites(model, row)
+    return usable if row.site_weights is None else jnp.where(usable, row.site_weights, 0)
+
+
+def row_loss(model: Model, row: Observations, theta: PyTree) -> Array:
+    """The weighted negative log conditional of each site."""
+    weights = site_weights_of(model, row)
+    losses = -model.log_conditionals(theta, row.x)
+    return jnp.where(usable_sites(model, row), weights * losses, 0)
+
+
+class SiteBySite(Loss):
+    model: Model
+    data: Observations
+    weight: Array
+
+    def __call__(self, theta: PyTree, rows: Array = None) -> Array:
+        data = self.data if rows is None else self.data.take(rows)
+        sums = data.map(lambda m, row: row.count * row_loss(m, row, theta).sum(), self.model)
+        return sums.mean() * (self.data.rows / self.weight)
+
+    @property
+    def cost(self) -> int:
+        return 8 * self.data.x.size * (self.model.num_sites if self.model.graph is None else 1)
+
+
+class Tabulated(Loss):
+    table: Neighbourhoods
+    counts: Array
+
+    @property
+    def weight(self) -> Array:
+        return self.counts.sum(dtype=float_dtype())
+
+    def __call__(self, theta: PyTree, rows: Array = None) -> Array:
+        losses = -self.table.log_conditionals(theta)
+        losses = jnp.where(
+            (self.counts > 0) | jnp.isfinite(losses), losses, 0
+        )  # forbidden patterns
+        return jnp.sum(self.counts * losses) / self.weight
+
+    @property
+    def cost(self) -> int:
+        return 8 * self.table.size
+
+
+def table_for(model: Model, data: Observations, theta: PyTree) -> Neighbourhoods | None:
+    table = data.take(0).bind(model).neighbourhoods(theta)
+    weighted = data.site_weights is not None or data.row_weights is not None
+    # Millions of additions to one float32 would lose the weights.
+    if table is None or table.size > data.x.size or (weighted and float_dtype() != np.float64):
+        return None
+    return table
+
+
+@jit
+def pseudo_loss(
+    model: Model, data: Observations, theta: PyTree, sampled: bool = False, rough: bool = False
+) -> SiteBySite | Tabulated:
+    """The loss, ready to evaluate often; if `rough`, perhaps from only some of the sites."""
+
+    def weights(model: Model, row: Observations) -> Array:
+        return site_weights_of(model, row) * row.count
+
+    table = None if sampled else table_for(model, data, theta)
+    if table is None:
+        totals = data.map(lambda model, row: weights(model, row).sum(dtype=float_dtype()), model)
+        return SiteBySite(model, data, totals.sum())
+    stride = min(1 + data.x.size // ROUGH_SITES, 1 + model.shape[0] // 64) | 1 if rough else 1
+    codes = data.map(lambda model, row: table.codes(row.x, row.mask)[::stride], model)
+    plain = all(v is None for v in (data.mask, data.observed, data.site_weights, data.row_weights))
+    added = np.int32(1) if plain else data.map(weights, model)[:, ::stride].ravel()
+    counts = jnp.zeros(table.size, added.dtype).at[codes.ravel()]
+    return Tabulated(
+        table, counts.add(added, mode="promise_in_bounds", wrap_negative_indices=False)
+    )

@@ -1,0 +1,64 @@
+"""How a fit ended."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The numbers are saved in files, so they never change."""
+
+    CONVERGED = 0
+    OUT_OF_STEPS = 1
+    NO_MAXIMUM = 2
+    UNIDENTIFIED = 3
+    NOT_FINITE = 4
+    INVALID_DATA = 5
+    STALLED = 6
+    COARSE_QUADRATURE = 7
+    OUT_OF_SWEEPS = 8
+    NO_EQUILIBRIUM = 9
+    CONTRADICTED = 10
+
+
+MESSAGES = {
+    Status.CONVERGED: "converged",
+    Status.OUT_OF_STEPS: (
+        "the solver ran out of steps before it reached a stationary point; raise max_steps, or "
+        "change the optimizer or its learning rate"
+    ),
+    Status.NO_MAXIMUM: (
+        "no finite estimate exists: the fit keeps improving as {name} grows in size, because the "
+        "data are as extreme as the model allows; add a penalty or data (or, after mple, try mle)"
+    ),
+    Status.UNIDENTIFIED: (
+        "{name} is not identifiable: it has no effect on the fit, or the same effect as other "
+        "parameters; remove it or add a penalty"
+    ),
+    Status.NOT_FINITE: (
+        "the log density or its gradient is NaN or infinite at some θ or state that the fit tried; "
+        "make it finite for every value that a site can take"
+    ),
+    Status.INVALID_DATA: (
+        "the data hold values outside the model's, or negative weights; call outside jit to see "
+        "where"
+    ),
+    Status.STALLED: (
+        "the solver stopped making progress short of a minimum; start from another theta, or "
+        "change the optimizer"
+    ),
+    Status.COARSE_QUADRATURE: (
+        "the conditionals have more detail than the quadrature resolves; pass "
+        "domain=models.Interval(lower, upper, order=...) with a larger order"
+    ),
+    Status.OUT_OF_SWEEPS: (
+        "the run ended before the Monte Carlo error of {name} was a small part of its standard "
+        "error; raise max_sweeps"
+    ),
+    Status.NO_EQUILIBRIUM: (
+        "the chains were still drifting, or disagreed with each other, when the run ended; raise "
+        "max_sweeps, and leave kernel, init and rule at their defaults"
+    ),
+    Status.CONTRADICTED: (
+        "an independent run with the default kernel, start and rule puts {name} elsewhere, so "
+        "this chain was not in equilibrium; leave kernel, init and rule at their defaults"
+    ),
+}

@@ -1,0 +1,19 @@
+"""What a distribution is: its log density, statistics and conditionals."""
+
+from pljax.models.base import Model
+from pljax.models.custom import Conditional, Custom
+from pljax.models.field import MarkovField
+from pljax.models.ising import IsingLattice
+from pljax.models.potts import PottsLattice
+from pljax.models.support import Discrete, Interval
+
+__all__ = [
+    "Conditional",
+    "Custom",
+    "Discrete",
+    "Interval",
+    "IsingLattice",
+    "MarkovField",
+    "Model",
+    "PottsLattice",
+]
