@@ -114,7 +114,7 @@ def torus_log_partition(coupling, rows, columns):
                 terms.append(np.sum(np.abs(half) + np.log1p(sign * np.exp(-2 * np.abs(half)))))
             signs.append(1 if sign == 1 else np.prod(np.sign(half)))
     bulk = rows * columns / 2 * np.log(2 * np.sinh(2 * coupling))
-    return bulk - np.log(2) + special.logsumexp(terms, b=signs)
+    return bulk - np.log(2) + max(terms) + np.log(np.exp(terms - max(terms)) @ signs)
 
 
 def strip_log_partition(down, across, field, shape):

@@ -110,9 +110,10 @@ def approximate(
         if is_last or (near and shortfall <= 1):
             verdict = _judge(equation, reading, centre, step, metric, tolerance)
             status, suspect, covariance, error, needed = verdict
-            shortfall = max(shortfall, needed)
-            if status == Status.CONVERGED and (shortfall > 1 or t_ratio.max() >= T_RATIO_LIMIT):
+            is_rough = needed > 1 or t_ratio.max() >= T_RATIO_LIMIT
+            if shortfall > 1 or (status == Status.CONVERGED and is_rough):
                 status = Status.OUT_OF_SWEEPS
+            shortfall = max(shortfall, needed)
             if not near:
                 status = Status.NO_EQUILIBRIUM
             if is_last or status not in (Status.OUT_OF_SWEEPS, Status.NO_EQUILIBRIUM):

@@ -13,6 +13,7 @@ from pljax.estimators.moments import Moments
 
 SEPARATION = 20.0  # in standard deviations; phases this far apart are summed over, not sampled
 LEAST_INFORMATION = 0.02  # the share that unseen sites are taken to leave, until more is measured
+CHAIN_OVERHEAD = 1024  # in site updates
 LARGE = 2**21  # sites from which compiling cluster moves is put off until they are needed
 GRACE = 256  # sweeps in which θ may pass through where they would be
 
@@ -25,7 +26,7 @@ class LikelihoodEquation(Equation):
         kernel: Any = chains.free.kernel
         # A short run can look precise by luck, so take a long one where that costs nothing.
         updates = chains.data.x.size if chains.clamped else chains.distinct.x.size
-        affordable = kernel.updates_in_a_blink // (updates * chains.free.chains)
+        affordable = kernel.updates_in_a_blink // ((updates + CHAIN_OVERHEAD) * chains.free.chains)
         self.fewest_steps = int(np.clip(affordable, self.fewest_steps, 1000))
         if chains.distinct.rows == 1 and self.model.num_sites >= LARGE and kernel.clusters:
             self.postponed, chains.free.kernel = kernel, kernel.replace(clusters=False)

@@ -41,6 +41,8 @@ class Moments:
 
     def is_steady(self) -> bool:
         """Whether early and late agree, and odd and even chains, which started apart."""
+        if self.steps < 2:
+            return False
         totals, variance = self.centred.sum(2), np.abs(np.diagonal(self.noise))
         gaps = [totals[: self.steps // 2].mean((0, 1)) - totals[self.steps // 2 :].mean((0, 1))]
         if self.chains > 1:

@@ -93,7 +93,7 @@ def as_penalty(penalty: Any) -> Penalty:
 
 
 def _term(kind: str, strength: Any, on: Any, axis: Any = None) -> Term:
-    strength = as_floats(strength)
+    strength = strength if is_traced(strength) else np.asarray(strength, np.float64)
     if not is_traced(strength) and not np.all((strength >= 0) & (strength < np.inf)):
         raise ValueError(f"strength must be finite and not negative; got {strength}")
     names = (on,) if isinstance(on, str) else None if on is None else tuple(on)

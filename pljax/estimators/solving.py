@@ -149,8 +149,8 @@ def _implicitly(problem: Problem, run: Callable[[Array], Solution], start: Array
         return problem.slope(vector, jax.grad(problem.smooth)(vector), step)
 
     def find(_: Any, start: Array) -> tuple[Array, PyTree]:
-        vector, *rest = run(start)
-        return vector, rest
+        vector, status, suspect = run(start)
+        return vector, (status.astype(vector.dtype), suspect)  # custom_root takes only floats
 
     def invert(linear: Callable[[Array], Array], target: Array) -> Array:
         with jax.default_matmul_precision("highest"):
@@ -164,8 +164,10 @@ def _implicitly(problem: Problem, run: Callable[[Array], Solution], start: Array
 
             return jax.lax.custom_linear_solve(linear, target, gmres, gmres)
 
-    vector, rest = jax.lax.custom_root(conditions, jnp.asarray(start), find, invert, has_aux=True)
-    return Solution(vector, *rest)
+    vector, (status, suspect) = jax.lax.custom_root(
+        conditions, jnp.asarray(start), find, invert, has_aux=True
+    )
+    return Solution(vector, status.astype(jnp.int32), suspect)
 
 
 def covariance_from(

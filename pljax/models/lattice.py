@@ -45,15 +45,18 @@ class Lattice(eqx.Module):
         """Each kind of bond, seen from each of its ends."""
         return [(k, end) for k in self.kinds for end in (0, 1)]
 
-    def _shift(self, x: Array, k: int, direction: int) -> Array:
+    def _shift(self, x: Array, k: int, direction: int, fill: Array = None) -> Array:
+        """Past an open border comes `fill`, or else some value of `x`, which must be ignored."""
         if jnp.ndim(x) == 0:
             return x
         steps = [direction * step for step in self.offsets[k]]
-        if self.periodic or x.ndim > len(steps) or x.dtype.itemsize > 4:
+        if self.periodic or x.ndim > len(steps):
             return jnp.roll(x, [-step for step in steps], range(len(steps)))
         # All shifts are slices of one padded array, which is the form that XLA vectorises.
         reach = np.abs(self.offsets).max(0).tolist()
-        padded = jax.lax.pad(x, x[(0,) * x.ndim], [(r, r, 0) for r in reach])
+        padded = jax.lax.pad(
+            x, x[(0,) * x.ndim] if fill is None else fill, [(r, r, 0) for r in reach]
+        )
         starts = [r + step for r, step in zip(reach, steps, strict=True)]
         return jax.lax.slice(padded, starts, np.add(starts, x.shape).tolist())
 
@@ -66,7 +69,7 @@ class Lattice(eqx.Module):
 
     def lay_out(self, values: Array, k: int, end: int) -> Array:
         """Values stored one a bond, laid out by the site at `end`."""
-        return self._shift(values, k, -1) if end else values
+        return self._shift(values, k, -1, np.zeros((), values.dtype)) if end else values
 
     def to_sites(self, values: Array, k: int, end: int, largest: bool = False) -> Array:
         """For each site, the sum (or largest) of the values of the bonds that have it at `end`."""

@@ -12,7 +12,7 @@ import numpy as np
 from pljax._tracing import Array, PyTree, float_dtype
 
 UNROLLED = 8  # up to this many values fuse into one kernel; more are scanned to bound memory
-ZOOMS = 2  # each narrows the range of integration up to 16 times
+MAX_ZOOMS = 6  # each narrows the range of integration up to 16 times
 NEGLIGIBLE = 25.0  # in nats below the peak
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -105,9 +105,15 @@ class Interval(eqx.Module):
 
     def log_integral(self, logit: Logit) -> Array:
         """log ∫ exp(logit(value)), for every site at once, on the range that holds its mass."""
-        lower, upper = self.lower, self.upper
-        for _ in range(ZOOMS):
-            lower, upper = self._zoom(logit, lower, upper)
+
+        def zoom(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            lower, upper = self._zoom(logit, *carry[:2])
+            narrowed = jnp.any(upper - lower < (carry[1] - carry[0]) / 2)
+            return lower, upper, jnp.where(narrowed, carry[2] - 1, 0)
+
+        zeros = jnp.zeros_like(logit(self.placeholder), self.dtype)
+        whole = zeros + self.lower, zeros + self.upper, np.int32(MAX_ZOOMS)
+        lower, upper, _ = jax.lax.while_loop(lambda carry: carry[2] > 0, zoom, whole)
         nodes, weights = np.polynomial.legendre.leggauss(self.order)
         columns = ((nodes + 1) / 2).astype(self.dtype), np.log(weights / 2).astype(self.dtype)
         peak, total = normaliser(lambda u, w: logit(lower + (upper - lower) * u) + w, *columns)

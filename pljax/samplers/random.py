@@ -91,11 +91,14 @@ class Stream(NamedTuple):
             jax.lax.broadcasted_iota(jnp.uint32, shape, axis) * Word(math.prod(shape[axis + 1 :]))
             for axis in range(len(shape))
         )
-        # Both halves of the first round depend on the step and on the purpose, or XLA would hoist
-        # them out of a loop and into memory.
+        # The index is mixed first with both the step and the purpose, or XLA would hoist that
+        # round out of a loop over either, and into memory.
         purpose = self.branch << 4 | Word(use)
-        key = (self.step ^ purpose, self.seed[0], self.seed[1], purpose)
-        counters = [(index, self.row, Word(block), self.step) for block in range(-(-count // 4))]
+        key = (self.seed[0], self.seed[1], Word(0), Word(0))
+        counters = [
+            (index, self.step ^ purpose, self.row | Word(block << 24), purpose)
+            for block in range(-(-count // 4))
+        ]
         return [word for counter in counters for word in _threefry(key, counter)][:count]
 
     def uniforms(self, use: Use, shape: tuple[int, ...], count: int = 1) -> list[Array]:

@@ -14,7 +14,7 @@ from pljax.samplers.choice import AnyKernel
 from pljax.samplers.kernel import Kernel, State
 from pljax.samplers.random import Stream
 
-RECORDS = 32  # in each block of the test for equilibrium
+RECORDS = 8, 32  # in each block of the test for equilibrium; many chains need fewer
 MARGIN = 8  # more spacings after the test passes, so that the draw is not the state it judged
 BUFFER = 2**18  # recorded numbers that stay on the device between transfers
 
@@ -69,8 +69,8 @@ def equilibrate(kernel: Kernel, theta: PyTree, run: Run, progress: Progress) -> 
     Also returns whether they did so within the kernel's budget.
     """
     shape = eqx.filter_eval_shape(kernel.monitors, theta, run.state).shape
-    zero = np.int32(0)
-    pilot = _Pilot(run, np.zeros((RECORDS, *shape), np.float32), zero, zero, np.False_)
+    zero, records = np.int32(0), np.clip(128 // shape[0], *RECORDS)
+    pilot = _Pilot(run, np.zeros((records, *shape), np.float32), zero, zero, np.False_)
     pilot = iterate(_piloting, pilot, kernel, theta, progress=progress)
     return pilot.run, pilot.settled
 
@@ -80,12 +80,14 @@ def _piloting(kernel: Kernel, theta: PyTree) -> Body:
 
     def going(pilot: _Pilot) -> Array:
         finishing = pilot.age < MARGIN * pilot.spacing
-        return jnp.where(pilot.settled, finishing, RECORDS * pilot.spacing <= kernel.budget)
+        return jnp.where(
+            pilot.settled, finishing, len(pilot.records) * pilot.spacing <= kernel.budget
+        )
 
     def record(pilot: _Pilot) -> _Pilot:
         latest = stop_gradient(kernel.monitors(theta, pilot.run.state)).astype(jnp.float32)
         records = jnp.concatenate([pilot.records[1:], latest[None]])
-        full = pilot.age == RECORDS * pilot.spacing
+        full = pilot.age == len(pilot.records) * pilot.spacing
         settled = pilot.settled | (full & _forgetful(records))
         spacing = jnp.where(full & ~settled, 2 * pilot.spacing, pilot.spacing)
         return _Pilot(pilot.run, records, spacing, jnp.where(full, 0, pilot.age), settled)
@@ -107,8 +109,8 @@ def _forgetful(records: Array) -> Array:
     def below(lag: int, limit: float) -> Array:
         return jnp.all(jnp.mean(centred[lag:] * centred[:-lag], (0, 1)) <= limit * variance)
 
-    half = RECORDS // 2
-    return below(1, 0.4) & below(half, 0.01 + 3 / (half * records.shape[1]) ** 0.5)
+    half = len(records) // 2
+    return below(1, 0.4) & below(half, 0.03 + 3 / (half * records.shape[1]) ** 0.5)
 
 
 class Recorder:

@@ -154,7 +154,10 @@ def test_potts(kernel, family):
     rng = np.random.default_rng(0)
     theta = {name: rng.normal(0.2, 0.5, value.shape) for name, value in model.start().items()}
     x = samplers.sample(model, theta, key=KEY, draws=20_000, kernel=kernel, sweeps=100)
-    assert_frequencies(state_numbers(x, range(3)), enumerated(model, theta, range(3)))
+    exact = enumerated(model, theta, range(3))
+    assert_frequencies(state_numbers(x, range(3)), exact)
+    labels = np.tensordot(exact, all_states((2, 3), range(3))[..., None] == np.arange(3), 1)
+    assert_mean(np.asarray(x)[..., None] == np.arange(3), labels)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -192,10 +195,10 @@ def test_local_model_on_edges_with_a_forbidden_pair(kernel):
 @pytest.mark.parametrize("kernel", ["auto", *KERNELS])
 def test_continuous_sites(kernel):
     def pair(theta, a, b, k):
-        return -theta * (a - b) ** 2
+        return -theta * (a - b) ** 2 + a * b**2
 
     model = models.Custom.local(2.0, (2,), pair=pair, site=lambda t, a: a, domain=(-1, 2))
-    x = np.asarray(samplers.sample(model, 2.0, key=KEY, draws=10_000, kernel=kernel), float)
+    x = np.asarray(samplers.sample(model, 2.0, key=KEY, draws=30_000, kernel=kernel), float)
     nodes, weights = np.polynomial.legendre.leggauss(60)
     a, b = np.meshgrid(*[0.5 + 1.5 * nodes] * 2)
     density = np.outer(weights, weights) * np.exp(pair(2.0, a, b, 0) + a + b)

@@ -1,8 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
 
-REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
+# Idle BLAS threads spin, and starve the other test process.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+REFERENCE = Path(__file__).resolve().parents[1] / "shared" / "reference"
 
 
 @pytest.fixture(scope="session")
