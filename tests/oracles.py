@@ -117,6 +117,23 @@ def torus_log_partition(coupling, rows, columns):
     return bulk - np.log(2) + max(terms) + np.log(np.exp(terms - max(terms)) @ signs)
 
 
+def torus_mle(bonds, shape):
+    """The coupling at which a torus has this mean bond sum, and its standard error."""
+
+    def moments(coupling):
+        step = 0.03 / np.prod(shape) ** 0.5
+        return derivatives(lambda t: torus_log_partition(t[0], *shape), np.array([coupling]), step)
+
+    coupling = optimize.brentq(lambda c: moments(c)[0][0] - bonds, 0.01, 2)
+    return np.array([coupling]), moments(coupling)[1][0] ** -0.5
+
+
+def two_phase_field(coupling, sites, spin_sum):
+    """The field's MLE and standard error on a large ordered lattice, by Yang's magnetisation."""
+    ordered = sites * (1 - np.sinh(2 * coupling) ** -4) ** (1 / 8)
+    return np.arctanh(spin_sum / ordered) / ordered, (ordered**2 - spin_sum**2) ** -0.5
+
+
 def strip_log_partition(down, across, field, shape):
     """By transfer matrix, from tables of pair terms down and across, and of site terms."""
     rows, columns = shape

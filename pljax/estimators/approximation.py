@@ -159,10 +159,10 @@ def _judge(
     variance = np.abs(np.diagonal(covariance))
     excess = np.diagonal(error) / variance / tolerance**2
     suspect = np.eye(len(step))[excess.argmax()]
-    if not reading.is_steady():
-        return Status.NO_EQUILIBRIUM, suspect, covariance, error, excess.max()
     if excess.max() <= 1 and (direction := reading.escape()) is not None:
         return Status.NO_MAXIMUM, direction, covariance, error, 0
+    if not reading.is_steady():
+        return Status.NO_EQUILIBRIUM, suspect, covariance, error, excess.max()
     se_error = reading.variance_error(inverse) / (2 * variance)
     needed = max(excess.max(), (se_error.max() / max(SE_PRECISION, tolerance / 3)) ** 2)
     return Status.CONVERGED, suspect, covariance, error, needed

@@ -62,7 +62,7 @@ def contrastive_loss(
     data, theta = observe(model, x, **given), model.check(theta)
     origins = data.x if chains is None else observe(model, chains, mask=mask, name="chains").x
     if origins.shape != data.x.shape:
-        raise ValueError(f"chains has shape {np.shape(chains)}, but x has {np.shape(x)}")
+        raise ValueError(f"chains has {len(origins)} rows, but x has {data.rows}")
     options = kernel, sweeps
     loss, moved = _contrast(model, theta, data, stop_gradient(origins), key, options)
     return loss, moved.reshape(np.shape(x))
@@ -142,7 +142,7 @@ class ContrastiveEquation(Equation):
             moments.covariance / count,
             is_steady=lambda: True,  # the steps are independent
             variance_error=lambda directions: np.zeros(len(centre)),  # `sandwich` sees to it
-            escape=lambda: surrogates.escape(records[0].sum(2).reshape(count, -1)),
+            escape=lambda: surrogates.escape(records[0].sum(2).reshape(count, -1), np.zeros(count)),
         )
 
     def sandwich(self, vector: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

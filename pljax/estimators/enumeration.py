@@ -39,7 +39,7 @@ def _log_sum(model: Model, theta: PyTree, x: Array, fixed: Array) -> Array:
     numbers = jnp.arange(total, dtype=jnp.int32)
     if total <= BATCH:
         return jax.nn.logsumexp(jax.vmap(term)(numbers))
-    return jax.nn.logsumexp(jax.lax.map(jax.checkpoint(term), numbers, batch_size=BATCH))  # pyright: ignore
+    return jax.nn.logsumexp(jax.lax.map(jax.checkpoint(term), numbers, batch_size=BATCH))
 
 
 def log_likelihoods(model: Model, theta: PyTree, data: Observations) -> Array:

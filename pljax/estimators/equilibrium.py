@@ -21,7 +21,7 @@ GRACE = 256  # sweeps in which θ may pass through where they would be
 class LikelihoodEquation(Equation):
     def __init__(self, chains: Chains, coordinates: Coordinates) -> None:
         self.chains, self.coordinates, self.model = chains, coordinates, coordinates.model
-        self.target: np.ndarray | None = None
+        self.target: Any = None
         self.postponed: Any = None
         kernel: Any = chains.free.kernel
         # A short run can look precise by luck, so take a long one where that costs nothing.
@@ -38,8 +38,8 @@ class LikelihoodEquation(Equation):
 
     def draw(self, vector: np.ndarray, steps: int) -> tuple[np.ndarray, list[np.ndarray]]:
         chains, theta = self.chains, as_floats(self.coordinates.theta(vector))
-        is_late = self.postponed is not None and chains.free.steps + steps > GRACE
-        if is_late and self.postponed.patience(theta) > 1:
+        is_late = chains.free.steps + steps > GRACE
+        if is_late and self.postponed is not None and self.postponed.patience(theta) > 1:
             chains.free.kernel, self.postponed = self.postponed, None
         free = chains.free.record(theta, steps)
         if chains.clamped is not None:
@@ -68,11 +68,13 @@ class LikelihoodEquation(Equation):
             curvature, noise = _observed_information(curvature, data.covariance), noise + data.noise
         # Each sample stands for its images in all the phases, weighted as θ weights them.
         gaps = images - target / weight
+        log_weights = gaps @ self.coordinates.full.ravel(self.coordinates.theta(centre))
+        log_weights -= np.logaddexp.reduce(log_weights, 1, keepdims=True)
+        gaps = gaps @ lift
         if images.shape[1] == 1:
-            surrogate = surrogates.quadratic(weight * gaps.mean((0, 1)) @ lift, curvature)
+            surrogate = surrogates.quadratic(weight * gaps.mean((0, 1)), curvature)
         else:
-            theta = self.coordinates.full.ravel(self.coordinates.theta(centre))
-            phases = surrogates.log_sum_exp(gaps @ theta, gaps @ lift)
+            phases = surrogates.log_sum_exp(log_weights, gaps)
             surrogate = surrogates.plus(surrogates.quadratic(0 * centre, curvature), phases, weight)
 
         def variance_error(directions: np.ndarray) -> np.ndarray:
@@ -84,7 +86,7 @@ class LikelihoodEquation(Equation):
             noise,
             lambda: model.is_steady() and (data is None or data.is_steady()),
             variance_error,
-            lambda: surrogates.escape(gaps.reshape(-1, len(target)) @ lift),
+            lambda: surrogates.escape(gaps.reshape(-1, len(centre)), log_weights.ravel()),
         )
 
     def _fold(self, samples: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

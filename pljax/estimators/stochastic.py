@@ -110,7 +110,8 @@ def cd(
 
     Like `mple` it is consistent if the model is right, and sees only short-range structure if it
     is not. With `persistent` the chains are never reset, so the estimate is the maximum-likelihood
-    one, and is found as by `ee`. The other keywords are those of `ee`.
+    one whatever `sweeps` is, and is found as by `ee`.
+    The other keywords are those of `ee`.
     """
     require_count("sweeps", sweeps)
     data = observe(model, x, mask=mask, inputs=inputs)

@@ -13,7 +13,8 @@ FLAT = 1e-9  # curvatures below this share of the coordinates' own count as none
 def _spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     unit = np.sqrt(np.abs(np.diagonal(matrix)))
     unit = np.where(unit > 0, unit, 1.0)
-    return *np.linalg.eigh(matrix / unit / unit[:, None]), unit
+    curvatures, axes = np.linalg.eigh(matrix / unit / unit[:, None])
+    return curvatures, axes, unit
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
@@ -48,7 +49,10 @@ def minimise(surrogate: Surrogate, size: int, steps: int = 60, gain: float = 1e-
 
 
 def quadratic(gradient: np.ndarray, hessian: np.ndarray) -> Surrogate:
-    return lambda step: (step @ (gradient + hessian @ step / 2), gradient + hessian @ step, hessian)
+    def surrogate(step: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        return float(step @ (gradient + hessian @ step / 2)), gradient + hessian @ step, hessian
+
+    return surrogate
 
 
 def log_sum_exp(base: np.ndarray, slopes: np.ndarray) -> Surrogate:
@@ -77,14 +81,23 @@ def plus(first: Surrogate, second: Surrogate, weight: float = 1.0) -> Surrogate:
     return surrogate
 
 
-def escape(differences: np.ndarray) -> np.ndarray | None:
+def escape(differences: np.ndarray, log_weights: np.ndarray) -> np.ndarray | None:
     """A direction in which no sample lies beyond the data, if there is one.
 
-    The data are then on the edge of what the model can produce, and no finite θ matches them:
-    reweighting the samples to match drives their spread in that direction to zero.
+    The data are then on the edge of what the model can produce, and no finite θ matches them.
     """
-    differences = differences / np.maximum(np.sqrt(np.mean(differences**2, 0)), 1e-300)
-    reweighted = log_sum_exp(np.zeros((1, len(differences))), differences[None])
-    step = minimise(reweighted, differences.shape[1], gain=1e-13)
-    before, after = (step @ reweighted(point)[2] @ step for point in (0 * step, step))
-    return step if after < 1e-6 * before else None
+    weights = np.exp(log_weights)
+    sizes = np.sqrt(weights @ differences**2 / weights.sum())
+    differences = differences / np.maximum(sizes, 1e-300)
+    # Reweighting the samples to match such data leaves them no spread in that direction.
+    reweighted, size = log_sum_exp(log_weights[None], differences[None]), len(sizes)
+    before, after = (reweighted(point)[2] for point in (np.zeros(size), minimise(reweighted, size)))
+    if np.linalg.eigvals(inverse(before) @ after).real.min() > 0.05:
+        return None
+
+    from scipy.optimize import linprog
+
+    rays = np.unique(differences[differences.any(1)], axis=0)
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    best = linprog(rays.sum(0), rays, np.zeros(len(rays)), bounds=(-1, 1))
+    return best.x if best.success and best.fun < -1e-6 else None

@@ -3,7 +3,7 @@
 import abc
 import copy
 import math
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import equinox as eqx
 import jax
@@ -25,8 +25,11 @@ class Model(eqx.Module):
     generic forms here, and a subclass overrides those that it can do faster.
     """
 
-    shape: eqx.AbstractVar[tuple[int, ...]]
-    support: eqx.AbstractVar[Support]
+    if TYPE_CHECKING:  # subclasses supply these as fields, properties or constants
+        shape = support = cast(Any, None)
+    else:
+        shape: eqx.AbstractVar[tuple[int, ...]]
+        support: eqx.AbstractVar[Support]
     mask: Array = eqx.field(default=None, kw_only=True, repr=False)
     inputs: PyTree = eqx.field(default=None, kw_only=True, repr=False)
 
@@ -108,7 +111,7 @@ class Model(eqx.Module):
         sites = jnp.arange(flat.size)
         if batch >= flat.size:
             return jax.vmap(changed)(sites).reshape(x.shape)
-        return jax.lax.map(jax.checkpoint(changed), sites, batch_size=batch).reshape(x.shape)  # pyright: ignore
+        return jax.lax.map(jax.checkpoint(changed), sites, batch_size=batch).reshape(x.shape)
 
     def log_conditionals(self, theta: PyTree, x: Array) -> Array:
         """log p(xᵢ | all other sites), for every site."""

@@ -16,6 +16,8 @@ from pljax.models.field import MarkovField
 from pljax.models.lattice import Lattice
 from pljax.models.support import Discrete, Interval, Support
 
+MAX_DENSE_SITES = 2**16
+
 
 class _Start(eqx.Module):
     """A starting θ, with the order of its keys, which JAX would sort."""
@@ -50,8 +52,8 @@ class Custom(Model):
 
     function: Callable[..., Array]
     initial: _Start
-    shape: tuple[int, ...] = eqx.field(static=True)  # pyright: ignore
-    support: Support  # pyright: ignore
+    shape: tuple[int, ...] = eqx.field(static=True)
+    support: Support
     takes_mask: bool = eqx.field(static=True)
 
     def __init__(
@@ -68,6 +70,11 @@ class Custom(Model):
         self.initial = _Start(theta)
         self.shape = as_shape(shape)
         self.support = _support(values, domain)
+        if self.num_sites > MAX_DENSE_SITES:
+            raise ValueError(
+                f"Custom takes up to {MAX_DENSE_SITES:,} sites, as its cost is quadratic in them; "
+                f"for shape {self.shape}, give the pair terms to Custom.local"
+            )
         self.mask = self.inputs = None
 
     @staticmethod
@@ -123,7 +130,7 @@ class LocalCustom(MarkovField):
     """What `Custom.local` returns."""
 
     structure: Lattice | Edges
-    support: Support  # pyright: ignore
+    support: Support
     initial: _Start
     site_function: Callable[..., Array] | None
     pair_function: Callable[..., Array]
@@ -206,11 +213,11 @@ class Conditional(MarkovField):
         self.mask = self.inputs = None
 
     @property
-    def structure(self) -> Lattice | Edges:  # pyright: ignore
+    def structure(self) -> Lattice | Edges:
         return self.base.structure
 
     @property
-    def support(self) -> Support:  # pyright: ignore
+    def support(self) -> Support:
         return self.base.support
 
     @property

@@ -1,7 +1,7 @@
 """Markov random fields: log densities that are a sum of site terms and pair terms."""
 
 import abc
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import equinox as eqx
 import jax
@@ -21,7 +21,10 @@ EXACT_COUNT = 2**24  # float32 counts exactly up to here
 class MarkovField(Model):
     """A subclass supplies `site` and `pair`; all else then costs time linear in the bonds."""
 
-    structure: eqx.AbstractVar[Lattice | Edges]
+    if TYPE_CHECKING:
+        structure = cast(Any, None)
+    else:
+        structure: eqx.AbstractVar[Lattice | Edges]
 
     @abc.abstractmethod
     def site(self, theta: PyTree, a: Array) -> Array:
@@ -36,7 +39,7 @@ class MarkovField(Model):
         return False
 
     @property
-    def shape(self) -> tuple[int, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def shape(self) -> tuple[int, ...]:
         return self.structure.shape
 
     @property

@@ -31,7 +31,7 @@ class IsingLattice(CountingField):
 
     structure: Lattice
     field: bool = eqx.field(static=True)
-    support = Discrete((-1, 1), np.int8)  # pyright: ignore
+    support = Discrete((-1, 1), np.int8)
 
     def __init__(self, shape: Any, field: bool = False, periodic: bool = False) -> None:
         self.structure = Lattice(shape, periodic=periodic)

@@ -104,7 +104,7 @@ class Lattice(eqx.Module):
         offsets = offsets[np.any(offsets % shape != 0, axis=1)]
         for count in range(2, 2 * len(offsets) + 2):
             for slopes in itertools.product(range(count), repeat=len(shape)):
-                wraps = not self.periodic or not np.any(slopes * shape % count)
+                wraps = not self.periodic or not np.any(np.multiply(slopes, shape) % count)
                 if wraps and np.all(offsets @ slopes % count):
                     level = sum(slope * self._index(axis) for axis, slope in enumerate(slopes))
                     return jax.lax.rem(jnp.asarray(level), np.int32(count)), count

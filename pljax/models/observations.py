@@ -76,7 +76,7 @@ class Observations(eqx.Module):
         batch = max(1, WORKING_SET // cost)
         if batch >= self.rows:
             return jax.vmap(apply)(jnp.arange(self.rows))
-        return jax.lax.map(jax.checkpoint(apply), jnp.arange(self.rows), batch_size=batch)  # pyright: ignore
+        return jax.lax.map(jax.checkpoint(apply), jnp.arange(self.rows), batch_size=batch)
 
 
 def observe(

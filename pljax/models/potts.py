@@ -34,7 +34,7 @@ class PottsLattice(CountingField):
     """
 
     structure: Lattice
-    support: Discrete  # pyright: ignore
+    support: Discrete
     family: str = eqx.field(static=True)
     field: bool = eqx.field(static=True)
 
@@ -132,6 +132,18 @@ class PottsLattice(CountingField):
     def is_homogeneous(self, theta: PyTree) -> bool:
         uniform_bonds = theta["coupling"].ndim <= 1 or not self._counts_agreements
         return uniform_bonds and jnp.ndim(theta.get("field", 0.0)) <= 1
+
+    def mixes_locally(self, theta: PyTree) -> Array:
+        """Well on the disordered side of the square lattice's transition, Π(e^coupling − 1) = q."""
+        is_square = sorted(self.structure.offsets) == [(0, 1), (1, 0)]
+        if not (is_square and self._counts_agreements and self.is_homogeneous(theta)):
+            return False
+        coupling = theta["coupling"] * np.ones(2, np.float32)
+        xp = coupling.__array_namespace__()
+        odds = xp.expm1(xp.abs(coupling))
+        # A field can leave just two labels in play.
+        states = 2 if self.field or self.mask is not None else min(self.states, 4)
+        return (odds.prod() < 0.75 * states) & (odds.max() < 4)
 
     def phase(self, statistics: np.ndarray) -> np.ndarray | None:
         usual = self._counts_agreements and self.field and statistics.shape[-1] == self._size

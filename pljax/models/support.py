@@ -159,7 +159,7 @@ def fold(function: Callable[..., PyTree], total: PyTree, *columns: np.ndarray) -
     """`total = function(total, *row)` for each row, in memory that does not grow with the rows."""
     if len(columns[0]) > UNROLLED:
         total = function(total, *(column[0] for column in columns))  # settles the shapes
-        step = jax.checkpoint(lambda total, row: (function(total, *row), None))  # pyright: ignore
+        step = jax.checkpoint(lambda total, row: (function(total, *row), None))
         return jax.lax.scan(step, total, tuple(column[1:] for column in columns))[0]
     for row in zip(*columns, strict=True):
         total = function(total, *row)

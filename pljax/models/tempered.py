@@ -22,7 +22,7 @@ class _Wrapper(Model):
     model: Model
 
     @property
-    def support(self) -> Support:  # pyright: ignore
+    def support(self) -> Support:
         return self.model.support
 
     @property
@@ -35,16 +35,16 @@ class _Wrapper(Model):
 
 class _Tempered(_Wrapper):
     @property
-    def shape(self) -> tuple[int, ...]:  # pyright: ignore
+    def shape(self) -> tuple[int, ...]:
         return self.model.shape
 
     def log_density(self, theta: PyTree, x: Array) -> Array:
         return theta[1] * self.inner.log_density(theta[0], x)
 
 
-class _TemperedField(_Wrapper, MarkovField):  # pyright: ignore
+class _TemperedField(_Wrapper, MarkovField):
     @property
-    def structure(self) -> Lattice | Edges:  # pyright: ignore
+    def structure(self) -> Lattice | Edges:
         return self.model.graph
 
     def resolve(self, theta: PyTree) -> tuple[Model, PyTree]:

@@ -106,12 +106,14 @@ class Kernel(eqx.Module):
         (uniform,) = stream.uniforms(Use.MIRROR, each)
         if self.has_ordered_start(theta):
             return self.init(jax.vmap(lambda u: model.ordered_start(theta, u))(uniform.ravel()))
-        other = x
+        other: Array = x
         if x is None or self.clamped:
             other = support.from_uniform(stream.uniforms(Use.START, (chains, *model.shape))[0])
         even = jnp.arange(chains).reshape(each) % 2 == 0
         starts = jnp.where(even, support.from_uniform(uniform), other)
-        return self.init(jnp.where(self.free(), starts, x) if self.clamped else starts)
+        return self.init(
+            starts if x is None or not self.clamped else jnp.where(self.free(), starts, x)
+        )
 
     def at(self, theta: PyTree) -> Step:
         model, theta = self.model.resolve(theta)

@@ -191,7 +191,7 @@ class PackedKernel(Kernel):
                 # An absent neighbour counts as half of one that is up.
                 odd, pair, all_four = self.sites.missing[colour]
                 around = neighbours(self.model, others, self.sites.links[colour])
-                ones, twos, fours = bits.add(*around, pair)
+                ones, twos, fours = bits.add(*around, extra=pair)
                 level = [odd, ones, twos | all_four, fours]
                 has_sum = [bits.equals(level, i) for i in range(9)]
                 use = Use.WHITE if colour else Use.BLACK

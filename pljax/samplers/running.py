@@ -87,7 +87,7 @@ def _piloting(kernel: Kernel, theta: PyTree) -> Body:
     def record(pilot: _Pilot) -> _Pilot:
         latest = stop_gradient(kernel.monitors(theta, pilot.run.state)).astype(jnp.float32)
         records = jnp.concatenate([pilot.records[1:], latest[None]])
-        full = pilot.age == len(pilot.records) * pilot.spacing
+        full = ~pilot.settled & (pilot.age == len(pilot.records) * pilot.spacing)
         settled = pilot.settled | (full & _forgetful(records))
         spacing = jnp.where(full & ~settled, 2 * pilot.spacing, pilot.spacing)
         return _Pilot(pilot.run, records, spacing, jnp.where(full, 0, pilot.age), settled)

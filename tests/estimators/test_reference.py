@@ -8,6 +8,7 @@ import pytest
 
 import pljax
 from pljax import estimators, models
+from tests import oracles
 
 KEY = jax.random.key(0)
 LARGE = ["relief.png", "relief_detail.png", "blue_marble.png"]
@@ -40,10 +41,8 @@ def test_images(reference, name):
 @pytest.mark.parametrize("name", LARGE)
 def test_a_field_on_a_two_phase_image(reference, name):
     case, x = image_case(reference, name)
-    coupling, spins = case["mle"]["coupling"], case["spin_sum"]
-    ordered = x.size * (1 - np.sinh(2 * coupling) ** -4) ** (1 / 8)  # Yang's magnetisation
-    exact = {"coupling": coupling, "field": np.arctanh(spins / ordered) / ordered}
-    se = {"coupling": case["se"]["coupling"], "field": (ordered**2 - spins**2) ** -0.5}
+    field, error = oracles.two_phase_field(case["mle"]["coupling"], x.size, case["spin_sum"])
+    exact, se = case["mle"] | {"field": field}, case["se"] | {"field": error}
     fit = estimators.ee(models.IsingLattice(x.shape, field=True), x, key=KEY)
     assert fit.converged
     for parameter in exact:

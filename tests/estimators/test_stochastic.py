@@ -83,10 +83,7 @@ def test_ee_on_a_torus_matches_the_closed_form(shape, coupling):
     model = models.IsingLattice(shape, periodic=True)
     x = samplers.sample(model, {"coupling": coupling}, key=jax.random.key(1))[0]
     bonds = int(model.statistics(model.start(), x)["coupling"])
-    exact = oracles.maximise(
-        lambda t: t[0] * bonds - oracles.torus_log_partition(abs(t[0]), *shape), [coupling]
-    )
-    assert_matches(estimators.ee(model, x, key=KEY), *exact)
+    assert_matches(estimators.ee(model, x, key=KEY), *oracles.torus_mle(bonds, shape))
 
 
 @pytest.mark.parametrize("seed", [0, 3])
@@ -102,6 +99,14 @@ def test_a_field_on_an_ordered_lattice(seed):
         return observed @ theta - oracles.strip_log_partition(pair, pair, theta[1] * spins, shape)
 
     assert_matches(estimators.ee(model, x, key=KEY), *oracles.maximise(log_likelihood, [0.65, 0.0]))
+
+
+def test_a_strong_field_leaves_the_other_phase_out():
+    model = models.IsingLattice((200, 264), field=True)
+    x = samplers.sample(model, {"coupling": 0.1, "field": -0.8}, key=KEY, kernel="gibbs", sweeps=30)
+    # With so weak a coupling, the two estimators differ by a fraction of their error.
+    rough = estimators.mple(model, x)
+    assert_matches(estimators.ee(model, x, key=KEY), flat(rough.theta), flat(rough.se))
 
 
 def test_potts_on_a_strip_matches_the_transfer_matrix():
@@ -129,7 +134,7 @@ def test_potts_on_a_strip_matches_the_transfer_matrix():
 def test_unseen_sites_are_summed_over_and_absent_ones_are_not():
     x = exact_draws(np.array([0.4, 0.1]), 30)
     seen = np.random.default_rng(1).random(x.shape) < 0.7
-    agrees = np.all((STATES == x[:, None]) | ~seen[:, None], axis=(2, 3))
+    agrees = np.all((x[:, None] == STATES) | ~seen[:, None], axis=(2, 3))
 
     def summed(theta):
         return (logsumexp(TABLE @ theta, b=agrees, axis=1) - logsumexp(TABLE @ theta)).sum()
@@ -262,16 +267,21 @@ def test_data_on_the_edge_have_no_estimate(estimator, dot):
         assert not estimator(TINY, x, key=KEY).converged
 
 
+def test_one_dot_has_a_coupling_but_no_field_beside_it():
+    x = np.ones((200, 264))
+    x[5, 5] = -1
+    assert estimators.ee(models.IsingLattice(x.shape), x, key=KEY).converged
+    with pytest.warns(ConvergenceWarning, match="no finite estimate"):
+        estimators.ee(models.IsingLattice(x.shape, field=True), x, key=KEY)
+
+
 def test_an_image_with_no_mple_has_an_mle():
     model, x = models.IsingLattice((200, 264), periodic=True), np.ones((200, 264))
     x[:100] = -1
     with pytest.warns(ConvergenceWarning, match="no finite estimate"):
         estimators.mple(model, x)
     bonds = 2 * x.size - 4 * 264
-    exact = oracles.maximise(
-        lambda t: t[0] * bonds - oracles.torus_log_partition(t[0], 200, 264), [0.8]
-    )
-    assert_matches(estimators.ee(model, x, key=KEY), *exact)
+    assert_matches(estimators.ee(model, x, key=KEY), *oracles.torus_mle(bonds, x.shape))
 
 
 def test_an_unidentifiable_parameter_is_named():

@@ -163,6 +163,7 @@ def test_edges_are_coloured_properly():
         (lambda: local(edges=[(1, 2), (2, 1)]), "listed twice"),
         (lambda: models.Custom(jnp.dot, 0.0, 3, values=(1, 1)), "distinct"),
         (lambda: models.Custom(jnp.dot, 0.0, 3, domain=(0, np.inf)), "finite bounds"),
+        (lambda: models.Custom(jnp.dot, 0.0, (300, 300)), "Custom.local"),
         (lambda: models.Custom(jnp.dot, {}, 3), "no numbers"),
     ],
 )
