@@ -67,19 +67,25 @@ def sweeps(_: Namespace) -> None:
     print(f"{rates['pljax'] / rates['C loop']:.1f}×")
 
 
-def local_field(theta: Any, x: jax.Array) -> jax.Array:
+def local_field(theta: Any, x: jax.Array, inputs: Any = 1) -> jax.Array:
     padded = jnp.pad(x, 1)
     around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
-    return theta["coupling"] * around + theta["field"]
+    return theta["coupling"] * around + theta["field"] * inputs
 
 
 @jax.jit
-def gibbs_by_hand(theta: Any, x: jax.Array, key: jax.Array) -> jax.Array:
+@jax.value_and_grad
+def objective_by_hand(theta: Any, x: jax.Array, inputs: Any = 1) -> jax.Array:
+    return jax.nn.softplus(-2 * x * local_field(theta, x, inputs)).mean()
+
+
+@jax.jit
+def gibbs_by_hand(theta: Any, x: jax.Array, key: jax.Array, inputs: Any = 1) -> jax.Array:
     colours = jnp.indices(x.shape).sum(0) % 2
 
     def half(step: jax.Array, x: jax.Array) -> jax.Array:
         up = jax.random.bernoulli(
-            jax.random.fold_in(key, step), jax.nn.sigmoid(2 * local_field(theta, x))
+            jax.random.fold_in(key, step), jax.nn.sigmoid(2 * local_field(theta, x, inputs))
         )
         return jnp.where(colours == step % 2, jnp.where(up, 1, -1).astype(x.dtype), x)
 
@@ -89,30 +95,31 @@ def gibbs_by_hand(theta: Any, x: jax.Array, key: jax.Array) -> jax.Array:
 def custom(_: Namespace) -> None:
     """an Ising model on 1000×1000, through Custom.local and by hand in unpacked JAX"""
     theta = {"coupling": jnp.float32(0.3), "field": jnp.float32(0.1)}
-    terms = {"pair": lambda t, a, b, k: t["coupling"] * a * b, "site": lambda t, a: t["field"] * a}
-    model = models.Custom.local(theta, SHAPE, **terms)
-    x = gibbs_by_hand(theta, jnp.ones(SHAPE, jnp.int8), KEY)
-    by_hand = jax.jit(
-        jax.value_and_grad(lambda t, x: jax.nn.softplus(-2 * x * local_field(t, x)).mean())
+    model = models.Custom.local(
+        theta,
+        SHAPE,
+        pair=lambda t, a, b, k, *_: t["coupling"] * a * b,
+        site=lambda t, a, u=1: t["field"] * a * u,
     )
-    ours = jax.jit(jax.value_and_grad(estimators.pseudo_likelihood, 1))
-    weights = jnp.ones(SHAPE)
-    contests = {
-        "20 Gibbs sweeps": (
-            lambda: samplers.sample(model, theta, key=KEY, kernel="gibbs", sweeps=20, init=x),
-            lambda: gibbs_by_hand(theta, x, KEY),
-        ),
-        "objective and gradient": (lambda: ours(model, theta, x), lambda: by_hand(theta, x)),
-        "the same, site by site": (
-            lambda: ours(model, theta, x, site_weights=weights),
-            lambda: by_hand(theta, x),
-        ),
-    }
-    for name, jobs in contests.items():
-        first, second = warm_medians(dict(zip("ab", jobs, strict=True)), 15).values()
-        print(
-            f"{name:24}{first * 1e3:7.1f} ms against {second * 1e3:.1f} ms: {first / second:.2f}× as long"
-        )
+    x = jnp.ones(SHAPE, jnp.int8)
+    objective = jax.jit(jax.value_and_grad(estimators.pseudo_likelihood, 1))
+    sweeps = functools.partial(samplers.sample, model, theta, key=KEY, kernel="gibbs", sweeps=20)
+    for case, inputs in (("no inputs", None), ("an input a site", jax.random.normal(KEY, SHAPE))):
+        extra = () if inputs is None else (inputs,)
+        x = gibbs_by_hand(theta, x, KEY, *extra)
+        contests = {
+            "20 Gibbs sweeps": {
+                "ours": functools.partial(sweeps, inputs=inputs),
+                "theirs": functools.partial(gibbs_by_hand, theta, x, KEY, *extra),
+            },
+            "objective and gradient": {
+                "ours": functools.partial(objective, model, theta, x, inputs=inputs),
+                "theirs": functools.partial(objective_by_hand, theta, x, *extra),
+            },
+        }
+        for name, jobs in contests.items():
+            ours, theirs = (1e3 * time for time in warm_medians(jobs, 15).values())
+            print(f"{name:24}{case:17}{ours:6.1f} ms, by hand {theirs:6.1f}: {ours / theirs:.2f}×")
 
 
 def coverage(_: Namespace) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 import os
-import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -44,7 +44,7 @@ def run(sections: list[Callable[[argparse.Namespace], None]], **options: str) ->
     arguments = parser.parse_args()
     device = jax.devices()[0].device_kind
     print(
-        f"jax {jax.__version__}, Python {platform.python_version()}, {device}, {os.cpu_count()} cores"
+        f"jax {jax.__version__}, Python {sys.version.split()[0]}, {os.cpu_count()} cores, {device}"
     )
     for name in arguments.sections or by_name:
         print(f"\n== {name}: {by_name[name].__doc__}", flush=True)

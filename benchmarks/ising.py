@@ -106,9 +106,7 @@ def job(arguments: Namespace) -> None:
         command = [sys.executable, "-m", "pljax", "image", path, "--seed"]
         times, memory = zip(*(process([*command, str(seed)]) for seed in range(5)), strict=True)
         ours = statistics.median(times)
-        print(
-            f"{path.name}: {ours:.2f} s ({min(times):.2f} to {max(times):.2f}), {max(memory):.0f} MB"
-        )
+        print(f"{path.name}: {ours:.2f} s (at most {max(times):.2f}), {max(memory):.0f} MB")
         if arguments.published:
             with tempfile.TemporaryDirectory() as folder:
                 np.savetxt(f"{folder}/image.txt", pljax.read_image(path) > 0, "%d", "\t")
@@ -180,9 +178,7 @@ def critical(_: Namespace) -> None:
         )
         bonds = int(model.statistics(model.start(), x[0])["coupling"])
         exact, se = oracles.torus_mle(bonds, shape)
-        print(
-            f"exact MLE {exact[0]:.6f}, {(exact[0] - oracles.CRITICAL) / se[0]:+.1f} se from critical"
-        )
+        print(f"the exact MLE is {(exact[0] - oracles.CRITICAL) / se[0]:+.1f} se from critical")
         report_accuracy(
             model.describe(), model, x, {"coupling": exact[0]}, {"coupling": se[0]}, seeds
         )

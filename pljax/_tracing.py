@@ -52,6 +52,11 @@ def stop_gradient(tree: PyTree) -> PyTree:
     return map_floats(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
 
 
+def follow(values: Array, index: Array) -> Array:
+    """`values[index]` for indices known to be in range, which spares XLA the checks."""
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def as_floats(tree: PyTree) -> PyTree:
     """Numbers as float arrays: `jit` would otherwise compile again for each new Python float."""
 

@@ -13,6 +13,7 @@ from pljax.models.neighbourhoods import Neighbourhoods
 from pljax.models.observations import Observations, observe
 
 ROUGH_SITES = 2**19
+BLOCK = 2**11
 
 
 def pseudo_likelihood(
@@ -102,7 +103,7 @@ class Tabulated(Loss):
         return self.counts.sum(dtype=float_dtype())
 
     def __call__(self, theta: PyTree, rows: Array = None) -> Array:
-        losses = -self.table.log_conditionals(theta)
+        losses = -self.table.log_conditionals(theta).ravel()
         losses = jnp.where(
             (self.counts > 0) | jnp.isfinite(losses), losses, 0
         )  # forbidden patterns
@@ -115,11 +116,7 @@ class Tabulated(Loss):
 
 def table_for(model: Model, data: Observations, theta: PyTree) -> Neighbourhoods | None:
     table = data.take(0).bind(model).neighbourhoods(theta)
-    weighted = data.site_weights is not None or data.row_weights is not None
-    # Millions of additions to one float32 would lose the weights.
-    if table is None or table.size > data.x.size or (weighted and float_dtype() != np.float64):
-        return None
-    return table
+    return table if table is not None and table.size <= data.x.size else None
 
 
 @jit
@@ -139,7 +136,15 @@ def pseudo_loss(
     codes = data.map(lambda model, row: table.codes(row.x, row.mask)[::stride], model)
     plain = all(v is None for v in (data.mask, data.observed, data.site_weights, data.row_weights))
     added = np.int32(1) if plain else data.map(weights, model)[:, ::stride].ravel()
-    counts = jnp.zeros(table.size, added.dtype).at[codes.ravel()]
-    return Tabulated(
-        table, counts.add(added, mode="promise_in_bounds", wrap_negative_indices=False)
-    )
+    return Tabulated(table, _tally(codes.ravel(), added, table.size))
+
+
+def _tally(codes: Array, weights: Array, size: int) -> Array:
+    """The total weight of each code; in blocks, as millions of additions would stall a float32."""
+    blocks = 1
+    if weights.dtype == np.float32 and (blocks := -(-len(codes) // max(BLOCK, 4 * size))) > 1:
+        block = jnp.arange(len(codes), dtype=jnp.int32) // max(BLOCK, 4 * size)
+        codes = codes + size * block
+    totals = jnp.zeros(blocks * size, weights.dtype).at[codes]
+    totals = totals.add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
+    return totals.reshape(blocks, size).sum(0)

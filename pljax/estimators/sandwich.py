@@ -57,7 +57,7 @@ def _spread(
     def site_by_site(model: Model, row: Observations) -> Array:
         def losses(vector: Array) -> Array:
             theta = coordinates.theta(vector)
-            return -table.log_conditionals(theta) if table else row_loss(model, row, theta)
+            return -table.log_conditionals(theta).ravel() if table else row_loss(model, row, theta)
 
         def score(direction: Array) -> Array:
             along = jax.jvp(losses, (vector,), (direction,))[1].astype(jnp.float32)

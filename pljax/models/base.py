@@ -117,6 +117,10 @@ class Model(eqx.Module):
         """log p(xᵢ | all other sites), for every site."""
         model, theta = self.resolve(theta)
         own = model.conditional(theta, x, x)
+        if not self.support.continuous and len(self.support.values) == 2:
+            return jax.nn.log_sigmoid(
+                own - model.conditional(theta, x, self.support.mirror(x, None))
+            )
         return -self.support.log_integral(lambda value: model.conditional(theta, x, value) - own)
 
     def log_ratio(self, theta: PyTree, x: Array, other: Array) -> Array:

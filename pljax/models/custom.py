@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,6 +17,7 @@ from pljax.models.lattice import Lattice
 from pljax.models.support import Discrete, Interval, Support
 
 MAX_DENSE_SITES = 2**16
+MAX_SPREAD = 8
 
 
 class _Start(eqx.Module):
@@ -157,37 +158,55 @@ class LocalCustom(MarkovField):
                 )
         return self.inputs
 
+    def log_conditionals(self, theta: PyTree, x: Array) -> Array:
+        arrays, rest = eqx.partition(theta, eqx.is_inexact_array)
+        size = sum(leaf.size for leaf in jax.tree.leaves(arrays))
+        if isinstance(self.structure, Lattice) and size <= MAX_SPREAD:
+            # A select, though always true, makes XLA add the terms' gradients in one fused pass.
+            valid = self.support.contains(x)
+            spread = jax.tree.map(lambda a: jnp.where(valid[(..., *[None] * a.ndim)], a, 0), arrays)
+            theta = _Spread(spread, rest)
+        return super().log_conditionals(theta, x)
+
     def site(self, theta: PyTree, a: Array) -> Array:
-        function, theta = self.site_function, _indexable(theta)
-        if function is None:
+        if self.site_function is None:
             return jnp.zeros((), jnp.float32)
-        if self.inputs is None:
-            return self._everywhere(lambda a: function(theta, a), "site", a)
-        a = jnp.broadcast_to(a, self.shape)
-        return self._everywhere(lambda *at: function(theta, *at), "site", a, self._site_inputs())
+        inputs = () if self.inputs is None else (self._site_inputs(),)
+        if inputs or isinstance(theta, _Spread):
+            a = jnp.broadcast_to(a, self.shape)
+        return _everywhere(self.site_function, "site", theta, a, *inputs)
 
     def pair(self, theta: PyTree, a: Array, b: Array, k: int, end: int = 0) -> Array:
-        theta, inputs = _indexable(theta), ()
+        inputs = ()
         if self.inputs is not None:
             leaves, layout = jax.tree.flatten(self._site_inputs())
-            ends = zip(*(self.graph.ends(leaf, k, end) for leaf in leaves), strict=True)
+            ends = zip(*(self.graph.ends(leaf, k, end, None) for leaf in leaves), strict=True)
             inputs = tuple(jax.tree.unflatten(layout, leaves) for leaves in ends)
 
-        def term(a: Array, b: Array, edge: Array, *inputs: PyTree) -> Array:
+        def term(theta: PyTree, a: Array, b: Array, edge: Array, *inputs: PyTree) -> Array:
             return self.pair_function(theta, a, b, k if edge is None else edge, *inputs)
 
         edge = None if isinstance(self.graph, Lattice) else jnp.arange(len(self.graph.first))
-        return self._everywhere(term, "pair", *jnp.broadcast_arrays(a, b), edge, *inputs)
+        return _everywhere(term, "pair", theta, *jnp.broadcast_arrays(a, b), edge, *inputs)
 
-    def _everywhere(self, function: Callable[..., Array], name: str, *args: PyTree) -> Array:
-        """`function` of scalars, over all axes of the first argument."""
 
-        def mapped(*args: PyTree) -> Array:
-            return _scalar(function(*args), name)
+class _Spread(NamedTuple):
+    """A copy of θ at each site, so that a gradient sums over the sites once, not once a term."""
 
-        for _ in range(jnp.ndim(args[0])):
-            mapped = jax.vmap(mapped)
-        return mapped(*args)
+    arrays: PyTree
+    rest: PyTree
+
+
+def _everywhere(function: Callable[..., Array], name: str, theta: PyTree, *args: PyTree) -> Array:
+    """`function(θ, *scalars)`, over all axes of the first of `args`."""
+    own, shared = theta if isinstance(theta, _Spread) else (None, _indexable(theta))
+
+    def mapped(own: PyTree, *args: PyTree) -> Array:
+        return _scalar(function(shared if own is None else eqx.combine(own, shared), *args), name)
+
+    for _ in range(jnp.ndim(args[0])):
+        mapped = jax.vmap(mapped)
+    return mapped(own, *args)
 
 
 class Conditional(MarkovField):

@@ -49,7 +49,7 @@ class Edges(eqx.Module):
         self.colours = _greedy_colours(size, self.first, self.second).reshape(self.shape)
         self.num_colours = int(self.colours.max()) + 1
 
-    def ends(self, x: Array, k: int, end: int = 0) -> tuple[Array, Array]:
+    def ends(self, x: Array, k: int, end: int = 0, fill: Array = 0) -> tuple[Array, Array]:
         if jnp.ndim(x) == 0:
             return x, x
         flat = jnp.reshape(x, (-1, *x.shape[len(self.shape) :]))

@@ -46,6 +46,10 @@ class MarkovField(Model):
     def graph(self) -> Lattice | Edges:
         return self.structure
 
+    def ends(self, x: Array, k: int, end: int = 0) -> tuple[Array, Array]:
+        """`graph.ends`, with a value that `pair` accepts wherever there is no bond."""
+        return self.graph.ends(x, k, end, self.support.placeholder)
+
     def site_terms(self, theta: PyTree, a: Array) -> Array:
         terms = jnp.broadcast_to(self.site(theta, a), self.shape)
         return terms if self.mask is None else jnp.where(self.mask, terms, 0)
@@ -57,7 +61,7 @@ class MarkovField(Model):
         """The log density, split among the sites."""
         total = self.site_terms(theta, x)
         for k in self.graph.kinds:
-            total += self.graph.to_sites(self.pair_terms(theta, *self.graph.ends(x, k), k), k, 0)
+            total += self.graph.to_sites(self.pair_terms(theta, *self.ends(x, k), k), k, 0)
         return total
 
     def log_density(self, theta: PyTree, x: Array) -> Array:
@@ -75,7 +79,7 @@ class MarkovField(Model):
     def conditional(self, theta: PyTree, x: Array, value: Array) -> Array:
         total = self.site_terms(theta, value)
         for k, end in self.graph.sides:
-            (a, b), (new_a, new_b) = self.graph.ends(x, k, end), self.graph.ends(value, k, end)
+            (a, b), (new_a, new_b) = self.ends(x, k, end), self.ends(value, k, end)
             terms = self.pair_terms(theta, *((a, new_b) if end else (new_a, b)), k, end)
             total += self.graph.to_sites(terms, k, end)
         return total

@@ -53,6 +53,14 @@ class IsingLattice(CountingField):
         coupling = theta["coupling"]
         return self.graph.lay_out(coupling[k] if coupling.ndim else coupling, k, end) * (a * b)
 
+    def conditional(self, theta: PyTree, x: Array, value: Array) -> Array:
+        if theta["coupling"].ndim:
+            return super().conditional(theta, x, value)
+        spins = x if self.mask is None else jnp.where(self.mask, x, 0)
+        around = sum(self.graph.around(spins, *side) for side in self.graph.sides)
+        logits = theta["coupling"] * (value * around) + self.site(theta, value)
+        return logits if self.mask is None else jnp.where(self.mask, logits, 0)
+
     def is_homogeneous(self, theta: PyTree) -> bool:
         return theta["coupling"].ndim <= 1 and jnp.ndim(theta.get("field", 0.0)) == 0
 

@@ -45,31 +45,36 @@ class Lattice(eqx.Module):
         """Each kind of bond, seen from each of its ends."""
         return [(k, end) for k in self.kinds for end in (0, 1)]
 
-    def _shift(self, x: Array, k: int, direction: int, fill: Array = None) -> Array:
-        """Past an open border comes `fill`, or else some value of `x`, which must be ignored."""
+    def _shift(self, x: Array, k: int, direction: int, fill: Array = 0) -> Array:
         if jnp.ndim(x) == 0:
             return x
         steps = [direction * step for step in self.offsets[k]]
-        if self.periodic or x.ndim > len(steps):
+        if self.periodic or fill is None:
             return jnp.roll(x, [-step for step in steps], range(len(steps)))
         # All shifts are slices of one padded array, which is the form that XLA vectorises.
         reach = np.abs(self.offsets).max(0).tolist()
-        padded = jax.lax.pad(
-            x, x[(0,) * x.ndim] if fill is None else fill, [(r, r, 0) for r in reach]
-        )
+        padded = jax.lax.pad(x, np.asarray(fill, x.dtype), [(r, r, 0) for r in reach])
         starts = [r + step for r, step in zip(reach, steps, strict=True)]
         return jax.lax.slice(padded, starts, np.add(starts, x.shape).tolist())
 
     def _index(self, axis: int) -> Array:
         return jax.lax.broadcasted_iota(jnp.int32, self.shape, axis)
 
-    def ends(self, x: Array, k: int, end: int = 0) -> tuple[Array, Array]:
-        """The values of `x` at both ends of each bond of kind k, laid out by the site at `end`."""
-        return (self._shift(x, k, -1), x) if end else (x, self._shift(x, k, 1))
+    def ends(self, x: Array, k: int, end: int = 0, fill: Array = 0) -> tuple[Array, Array]:
+        """The values of `x` at both ends of each bond of kind k, laid out by the site at `end`.
+
+        Past an open border comes `fill`; for None, the values from the opposite border.
+        """
+        return (self._shift(x, k, -1, fill), x) if end else (x, self._shift(x, k, 1, fill))
+
+    def around(self, x: Array, k: int, end: int) -> Array:
+        """For each site, the value of `x` at the far end of its bond, or zero if it has none."""
+        is_loop = not np.any(np.mod(self.offsets[k], self.shape))
+        return jnp.zeros_like(x) if is_loop else self._shift(x, k, -1 if end else 1)
 
     def lay_out(self, values: Array, k: int, end: int) -> Array:
         """Values stored one a bond, laid out by the site at `end`."""
-        return self._shift(values, k, -1, np.zeros((), values.dtype)) if end else values
+        return self._shift(values, k, -1) if end else values
 
     def to_sites(self, values: Array, k: int, end: int, largest: bool = False) -> Array:
         """For each site, the sum (or largest) of the values of the bonds that have it at `end`."""

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -40,31 +41,29 @@ class Neighbourhoods(eqx.Module):
     def size(self) -> int:
         return (self.base - 1) * self.base ** (2 * len(self.model.graph.kinds))
 
+    def contexts(self, x: Array, mask: Array) -> Array:
+        """The pattern number of every site of `x`, without the centre's digit."""
+        graph = self.model.graph
+        digits = (self.support.index(x) + 1).astype(jnp.uint8)
+        digits = digits if mask is None else jnp.where(mask, digits, 0)
+        around = (graph.around(digits, *side).astype(jnp.int32) for side in graph.sides)
+        return jnp.asarray(sum(digit * self.base**i for i, digit in enumerate(around)))
+
     def codes(self, x: Array, mask: Array) -> Array:
         """The pattern number of every site of `x`."""
-        graph, place, dtype = self.model.graph, self.base - 1, np.min_scalar_type(self.size)
-        codes = self.support.index(x).astype(dtype)
-        for k, end in graph.sides:
-            digit = self.support.index(graph.ends(x, k, end)[1 - end]) + 1
-            codes += jnp.where(graph.present(k, mask, end), digit * place, 0).astype(dtype)
-            place *= self.base
-        return codes
-
-    def _digits(self) -> tuple[np.ndarray, ...]:
-        bases = (self.base,) * (2 * len(self.model.graph.kinds)) + (self.base - 1,)
-        return np.unravel_index(np.arange(self.size), bases)[::-1]
+        codes = self.contexts(x, mask) * (self.base - 1) + self.support.index(x)
+        return codes.astype(np.min_scalar_type(self.size))
 
     def log_conditionals(self, theta: PyTree) -> Array:
-        """log p(centre | neighbours), for every pattern."""
-        model, values, digits = self.model, self.support.points, self._digits()
-
-        def logit(value: Array) -> Array:
-            value = jnp.broadcast_to(value, (self.size,))
-            total = model.site(theta, value)
-            for (k, end), digit in zip(model.graph.sides, digits[1:], strict=True):
-                ends = (values[digit - 1], value) if end else (value, values[digit - 1])
-                total += jnp.where(digit > 0, model.pair(theta, *ends, k, end), 0)
-            return total
-
-        own = logit(values[digits[0]])
-        return -self.support.log_integral(lambda value: logit(value) - own)
+        """log p(centre | neighbours), as (contexts, centres)."""
+        model, values, sides = self.model, self.support.points, self.model.graph.sides
+        shape = (self.size // len(values), len(values))
+        digits = np.unravel_index(np.arange(shape[0]), (self.base,) * len(sides))[::-1]
+        centre = jnp.broadcast_to(values, shape)
+        logits = model.site(theta, centre)
+        for (k, end), digit in zip(sides, digits, strict=True):
+            neighbour = jnp.broadcast_to(values[digit - 1, None], shape)
+            ends = (neighbour, centre) if end else (centre, neighbour)
+            logits += jnp.where(digit[:, None] > 0, model.pair(theta, *ends, k, end), 0)
+        # A context that forbids every value cannot occur, but its NaN would reach the gradient.
+        return jax.nn.log_softmax(jnp.where(jnp.isneginf(logits).all(1, keepdims=True), 0, logits))

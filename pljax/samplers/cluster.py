@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from pljax._tracing import Array, PyTree
+from pljax._tracing import Array, PyTree, follow
 from pljax.samplers.random import Stream, Use
 
 
@@ -24,7 +24,7 @@ def cluster_move(model: PyTree, theta: PyTree, x: Array, free: Array, stream: St
         gain = model.site_terms(theta, mirrored) - model.site_terms(theta, x)
         stiffness = []
         for k in graph.kinds:
-            ends = graph.ends(x, k), graph.ends(mirrored, k)
+            ends = model.ends(x, k), model.ends(mirrored, k)
             (kept, second), (first, both) = (
                 [model.pair_terms(theta, a, b, k) for _, b in ends] for a, _ in ends
             )
@@ -40,7 +40,7 @@ def cluster_move(model: PyTree, theta: PyTree, x: Array, free: Array, stream: St
     roots = components(graph, bonds, x.shape).ravel()
     totals = jnp.zeros(x.size, gain.dtype).at[roots].add(gain.ravel(), mode="promise_in_bounds")
     flips = stream.uniforms(Use.START, (x.size,), 2)[1] < jax.nn.sigmoid(totals)
-    return jnp.where(_follow(flips, roots).reshape(x.shape), mirrored, x)
+    return jnp.where(follow(flips, roots).reshape(x.shape), mirrored, x)
 
 
 def components(graph: PyTree, bonds: list[Array], shape: tuple[int, ...]) -> Array:
@@ -57,8 +57,8 @@ def components(graph: PyTree, bonds: list[Array], shape: tuple[int, ...]) -> Arr
         return largest
 
     def jump(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        further = _follow(carry[0], carry[0])
-        return _follow(further, further), jnp.any(further != carry[0])
+        further = follow(carry[0], carry[0])
+        return follow(further, further), jnp.any(further != carry[0])
 
     def merge(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         labels, drop = carry
@@ -69,7 +69,3 @@ def components(graph: PyTree, bonds: list[Array], shape: tuple[int, ...]) -> Arr
     labels = jnp.arange(math.prod(shape), dtype=jnp.int32)
     start = labels, excess(labels.reshape(shape), bonds).ravel()
     return jax.lax.while_loop(lambda carry: jnp.any(carry[1] > 0), merge, start)[0].reshape(shape)
-
-
-def _follow(values: Array, index: Array) -> Array:
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

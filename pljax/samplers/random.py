@@ -91,12 +91,11 @@ class Stream(NamedTuple):
             jax.lax.broadcasted_iota(jnp.uint32, shape, axis) * Word(math.prod(shape[axis + 1 :]))
             for axis in range(len(shape))
         )
-        # The index is mixed first with both the step and the purpose, or XLA would hoist that
-        # round out of a loop over either, and into memory.
+        # The index is mixed first with the step, or XLA would hoist that round into memory.
         purpose = self.branch << 4 | Word(use)
         key = (self.seed[0], self.seed[1], Word(0), Word(0))
         counters = [
-            (index, self.step ^ purpose, self.row | Word(block << 24), purpose)
+            (index, self.step, self.row | Word(block << 24), purpose)
             for block in range(-(-count // 4))
         ]
         return [word for counter in counters for word in _threefry(key, counter)][:count]

@@ -1,11 +1,14 @@
 """Gibbs and Metropolis sweeps for any model, derived from its conditionals."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from pljax._tracing import Array, PyTree
+from pljax._tracing import Array, PyTree, follow
+from pljax.models.support import UNROLLED
 from pljax.samplers import updates
 from pljax.samplers.kernel import GIBBS_PERIOD, Kernel, Step, is_due
 from pljax.samplers.random import Stream, Use
@@ -20,14 +23,12 @@ class SitewiseKernel(Kernel):
         return self.sites
 
     def sweep(self, theta: PyTree) -> Step:
-        run = self._in_turn if self.model.graph is None else self._by_colour
+        def sweep_with(update: Update) -> Step:
+            if self.model.graph is None:
+                return functools.partial(self._in_turn, update, theta)
+            return functools.partial(self._by_colour, self._proposer(update, theta))
 
-        def gibbs(x: Array, stream: Stream) -> Array:
-            return run(updates.gibbs, theta, x, stream)
-
-        def metropolis(x: Array, stream: Stream) -> Array:
-            return run(updates.metropolis, theta, x, stream)
-
+        gibbs, metropolis = sweep_with(updates.gibbs), sweep_with(updates.metropolis)
         if self.method == "gibbs":
             return gibbs
         if self.model.support.continuous:
@@ -36,20 +37,34 @@ class SitewiseKernel(Kernel):
             is_due(stream, GIBBS_PERIOD), gibbs, metropolis, x, stream
         )
 
-    def _by_colour(self, update: Update, theta: PyTree, x: Array, stream: Stream) -> Array:
-        model = self.model
+    def _proposer(self, update: Update, theta: PyTree) -> Update:
+        """A function from one chain and its uniforms to a new value for every site."""
+        model, support = self.model, self.model.support
+        table = model.neighbourhoods(theta) if update is updates.gibbs else None
+        if table is None or len(support.values) > UNROLLED:
+            return lambda x, u: update(
+                support, lambda value: model.conditional(theta, x, value), x, u
+            )
+        *cumulative, _ = jnp.exp(table.log_conditionals(theta)).cumsum(1).T
+
+        def looked_up(x: Array, uniforms: list[Array]) -> Array:
+            contexts = table.contexts(x, model.mask)
+            return support.value(sum(uniforms[0] >= follow(row, contexts) for row in cumulative))
+
+        return looked_up
+
+    def _by_colour(self, propose: Update, x: Array, stream: Stream) -> Array:
+        colours, count = self.model.graph.colouring()
+        colours = colours.astype(np.min_scalar_type(-count))
+        colours = colours if self.sites is None else jnp.where(self.sites, colours, -1)
+        uniforms = stream.uniforms(Use.SITES, x.shape, 3)
 
         def one_colour(colour: Array, x: Array) -> Array:
-            def chain(x: Array, uniforms: list[Array]) -> Array:
-                return update(model.support, lambda v: model.conditional(theta, x, v), x, uniforms)
+            return jnp.where(
+                colours == colour.astype(colours.dtype), jax.vmap(propose)(x, uniforms), x
+            )
 
-            # Keyed by the colour too, or XLA would hoist the words out and store them all.
-            own = stream._replace(branch=stream.branch ^ (colour.astype(jnp.uint32) << 20))
-            moves = model.graph.colouring()[0] == colour
-            moves = moves if self.sites is None else moves & self.sites
-            return jnp.where(moves, jax.vmap(chain)(x, own.uniforms(Use.SITES, x.shape, 3)), x)
-
-        return jax.lax.fori_loop(0, model.graph.colouring()[1], one_colour, x)
+        return jax.lax.fori_loop(np.int32(0), np.int32(count), one_colour, x)
 
     def _in_turn(self, update: Update, theta: PyTree, x: Array, stream: Stream) -> Array:
         model = self.model
