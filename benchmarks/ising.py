@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -67,7 +68,10 @@ def sweeps(_: Namespace) -> None:
     """whole calls of samplers.sample, on 3006×4800 unless stated"""
 
     def ours(kernel: str, shape: tuple[int, int] = SHAPE, **options: bool) -> tuple[Any, int]:
-        model, count = models.IsingLattice(shape, **options), 7 * 10**9 // (shape[0] * shape[1])
+        model, count = (
+            models.IsingLattice(shape, **options),
+            max(250, 7 * 10**9 // math.prod(shape)),
+        )
         theta = model.start() | {"coupling": COUPLING}
         job = functools.partial(samplers.sample, model, theta, key=KEY, kernel=kernel, sweeps=count)
         return job, count * model.num_sites

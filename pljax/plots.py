@@ -66,7 +66,8 @@ def _trace(panel: Any, fit: Any) -> None:
         right.set_ylabel("d = chain − data")
         # The first steps miss by thousands of times what the rest do.
         usual = 3 * np.nan_to_num(difference[averaged]).std() or 1
-        right.set_yscale("symlog", linthresh=10 ** math.ceil(math.log10(usual)), linscale=3)
+        if np.abs(difference).max() > 10 * usual:
+            right.set_yscale("symlog", linthresh=10 ** math.ceil(math.log10(usual)), linscale=3)
         for each in (left, right):
             each.axvspan(0, trace.burn_in, color="0.9", zorder=0)
     for each in axes[-1]:

@@ -4,11 +4,13 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pljax._tracing import Array, PyTree, jit
 from pljax.estimators.replicates import replicates
 from pljax.models import Model
+from pljax.models.lattice import Lattice
 from pljax.models.observations import Observations
 from pljax.samplers.drawing import require_count
 
@@ -74,12 +76,28 @@ def _features(model: Model, data: Observations, copies: Array) -> tuple[list[str
     names: list[str] = []
 
     def of_row(model: Model, row: Observations, x: Array) -> Array:
-        features = model.replace(mask=row.seen()).summaries(x)
+        features = _features_of(model, x, row.seen())
         names[:] = features
-        return jax.numpy.nan_to_num(jax.numpy.stack(list(features.values())))
+        return jnp.nan_to_num(jnp.stack(list(features.values())))
 
     def of_copy(x: Array) -> Array:
-        return jax.numpy.average(data.map(of_row, model, x), 0, data.row_weights)
+        return jnp.average(data.map(of_row, model, x), 0, data.row_weights)
 
     values = jax.lax.map(of_copy, copies)
     return names, values
+
+
+def _features_of(model: Model, x: Array, seen: Array) -> dict[str, Array]:
+    continuous = model.support.continuous
+    if continuous:
+        found = {"mean": jnp.mean(x, where=seen), "sd": jnp.std(x, where=seen)}
+    else:
+        found = {f"share of {v}": jnp.mean(x == v, where=seen) for v in model.support.points}
+    for name, pairs in (model.graph or Lattice(model.shape)).distant_pairs().items():
+        total = count = 0.0
+        for k in pairs.kinds:
+            (a, b), present = pairs.ends(x, k), pairs.present(k, seen)
+            total += jnp.sum(jnp.abs(a - b) if continuous else a != b, where=present)
+            count += present.sum()
+        found[f"difference at {name}"] = total / count
+    return found

@@ -20,6 +20,7 @@ BLOCK = 100  # updates between changes of the 2018 rule's gains
 C1, C2 = 0.01, 0.001
 A, C = 0.001, 0.01
 FIRST_TEST = 2000
+FAR = 10.0  # standard errors from the reference, at which a settled run is not worth continuing
 
 
 def rule_2018(theta: Array, difference: Array, gain: Array) -> Array:
@@ -98,11 +99,13 @@ def follow(
         status = Status.CONVERGED
         if not np.isfinite(thetas).all():
             status = Status.NOT_FINITE
+        elif t_ratio.max() < T_RATIO_LIMIT and np.any(abs(late.mean - reference.vector) > FAR * se):
+            status = Status.CONTRADICTED
         elif not late.is_steady() or t_ratio.max() >= T_RATIO_LIMIT:
             status = Status.NO_EQUILIBRIUM
         elif excess.max() > 1:
             status = Status.OUT_OF_SWEEPS
-        if length >= budget or status in (Status.CONVERGED, Status.NOT_FINITE):
+        if length >= budget or status not in (Status.NO_EQUILIBRIUM, Status.OUT_OF_SWEEPS):
             suspect = np.eye(len(start))[excess.argmax()]
             history = thetas, chains.weight * differences, half
             return Outcome(

@@ -153,14 +153,6 @@ class Model(eqx.Module):
         """Matrices that carry the statistics of a state in `phase` to each phase in turn."""
         raise NotImplementedError
 
-    def summaries(self, x: Array) -> dict[str, Array]:
-        """Features of an observation that a good fit reproduces."""
-        exists = jnp.ones(self.shape, bool) if self.mask is None else self.mask
-        if self.support.continuous:
-            return {"mean": jnp.mean(x, where=exists), "sd": jnp.std(x, where=exists)}
-        values = self.support.points
-        return {f"share of {value}": jnp.mean(x == value, where=exists) for value in values}
-
     def arguments(self) -> dict[str, Any] | None:
         """The constructor's arguments, to be saved with a fit; None if they include code."""
         return None

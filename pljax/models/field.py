@@ -108,19 +108,6 @@ class MarkovField(Model):
     def neighbourhoods(self, theta: PyTree) -> Neighbourhoods | None:
         return Neighbourhoods.of(self) if self.is_homogeneous(theta) else None
 
-    def summaries(self, x: Array) -> dict[str, Array]:
-        found = super().summaries(x)
-        for name, pairs in self.graph.distant_pairs().items():
-            total = count = 0.0
-            for k in pairs.kinds:
-                (a, b), present = pairs.ends(x, k), pairs.present(k, self.mask)
-                total += jnp.sum(
-                    jnp.abs(a - b) if self.support.continuous else a != b, where=present
-                )
-                count += present.sum()
-            found[f"difference at {name}"] = total / jnp.maximum(count, 1)
-        return found
-
 
 class CountingField(MarkovField):
     """A field whose log density is Σ θ·counts, with θ a dict of named arrays."""

@@ -71,7 +71,7 @@ class Observations(eqx.Module):
 
         data = jax.tree.map(jnp.asarray, self)
         if self.rows == 1:
-            return jax.tree.map(lambda leaf: leaf[None], apply(0))
+            return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), apply(0))
         cost = model.num_sites * (model.num_sites if model.graph is None else 1)
         batch = max(1, WORKING_SET // cost)
         if batch >= self.rows:
