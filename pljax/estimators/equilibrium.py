@@ -12,7 +12,6 @@ from pljax.estimators.coordinates import Coordinates
 from pljax.estimators.moments import Moments
 
 SEPARATION = 20.0  # in standard deviations; phases this far apart are summed over, not sampled
-LEAST_INFORMATION = 0.02  # the share that unseen sites are taken to leave, until more is measured
 CHAIN_OVERHEAD = 1024  # in site updates
 LARGE = 2**21  # sites from which compiling cluster moves is put off until they are needed
 GRACE = 256  # sweeps in which θ may pass through where they would be
@@ -65,7 +64,9 @@ class LikelihoodEquation(Equation):
 
         curvature, noise = weight * model.covariance, weight**2 * model.noise
         if data is not None:
-            curvature, noise = _observed_information(curvature, data.covariance), noise + data.noise
+            draws = model.steps * min(model.chains, data.chains)
+            curvature = _observed_information(curvature, data.covariance, draws)
+            noise = noise + data.noise
         # Each sample stands for its images in all the phases, weighted as θ weights them.
         gaps = images - target / weight
         log_weights = gaps @ self.coordinates.full.ravel(self.coordinates.theta(centre))
@@ -114,10 +115,10 @@ class LikelihoodEquation(Equation):
         return samples, totals[:, None]
 
 
-def _observed_information(complete: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """complete − missing (Louis 1982), kept positive in spite of Monte Carlo error."""
+def _observed_information(complete: np.ndarray, missing: np.ndarray, draws: int) -> np.ndarray:
+    """complete − missing (Louis 1982), kept above the least that `draws` could resolve."""
     values, axes = np.linalg.eigh(complete)
     root = axes * np.sqrt(np.maximum(values, 0))
     whiten = np.linalg.pinv(root)
     shares, axes = np.linalg.eigh(whiten @ missing @ whiten.T)
-    return (root @ axes * np.maximum(1 - shares, LEAST_INFORMATION)) @ (root @ axes).T
+    return (root @ axes * np.maximum(1 - shares, min(0.2, draws**-0.5))) @ (root @ axes).T

@@ -15,6 +15,8 @@ from pljax.samplers.random import Stream, Use
 
 Update = Callable[..., Array]
 
+SMALL_TABLE = 4096  # rows, which cost next to nothing to fill
+
 
 class SitewiseKernel(Kernel):
     """Updates a colour at a time where the model has a graph, and else a site at a time."""
@@ -41,11 +43,14 @@ class SitewiseKernel(Kernel):
         """A function from one chain and its uniforms to a new value for every site."""
         model, support = self.model, self.model.support
         table = model.neighbourhoods(theta) if update is updates.gibbs else None
-        if table is None or len(support.values) > UNROLLED:
+        is_small = table is not None and table.size <= max(SMALL_TABLE, model.num_sites)
+        if table is None or not is_small or len(support.values) > UNROLLED:
             return lambda x, u: update(
                 support, lambda value: model.conditional(theta, x, value), x, u
             )
-        *cumulative, _ = jnp.exp(table.log_conditionals(theta)).cumsum(1).T
+        *cumulative, total = jnp.exp(table.log_conditionals(theta)).cumsum(1).T
+        # Exactly one, or rounding would now and then draw a forbidden last value.
+        cumulative = [jnp.where(row < total, row, 1) for row in cumulative]
 
         def looked_up(x: Array, uniforms: list[Array]) -> Array:
             contexts = table.contexts(x, model.mask)

@@ -155,6 +155,12 @@ def test_unseen_sites_are_summed_over_and_absent_ones_are_not():
         assert abs(fit.log_likelihood().value - log_likelihood(exact)) < 1e-6
 
 
+def test_unseen_sites_that_hide_a_parameter_are_not_converged():
+    x = np.random.default_rng(0).choice([-1, 1], (50, 2))
+    with pytest.warns(ConvergenceWarning):  # one end of a bond says nothing of its coupling
+        estimators.ee(models.IsingLattice((2,)), x, key=KEY, observed=[1, 0], max_sweeps=2000)
+
+
 def test_autologistic_regression_with_inputs_for_each_row():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(40, *SHAPE)) * 100  # badly scaled on purpose
