@@ -143,9 +143,11 @@ def estimates(_: Namespace) -> None:
             )
 
 
-def report_accuracy(name: str, model: Any, x: Any, exact: dict, se: dict, seeds: int) -> None:
+def report_accuracy(
+    name: str, model: Any, x: Any, exact: dict, se: dict, seeds: int, **options: Any
+) -> None:
     began = time.perf_counter()
-    fits = [estimators.ee(model, x, key=jax.random.key(seed)) for seed in range(seeds)]
+    fits = [estimators.ee(model, x, key=jax.random.key(seed), **options) for seed in range(seeds)]
     each, converged = (time.perf_counter() - began) / seeds, sum(fit.converged for fit in fits)
     for parameter in exact:
         errors = np.array([fit.theta[parameter] - exact[parameter] for fit in fits]) / se[parameter]
@@ -174,8 +176,8 @@ def accuracy(_: Namespace) -> None:
 
 
 def critical(_: Namespace) -> None:
-    """ee on tori at the critical point, against Kaufman's closed form"""
-    for shape, seeds in (((1000, 1200), 3), (SHAPE, 1)):
+    """ee on tori at the critical point, against Kaufman's closed form; the larger is cut short"""
+    for shape, seeds, limit in (((1000, 1200), 3, None), (SHAPE, 1, 4000)):
         model = models.IsingLattice(shape, periodic=True)
         x = samplers.sample(
             model, {"coupling": oracles.CRITICAL}, key=KEY, kernel="cluster", sweeps=60
@@ -184,7 +186,13 @@ def critical(_: Namespace) -> None:
         exact, se = oracles.torus_mle(bonds, shape)
         print(f"the exact MLE is {(exact[0] - oracles.CRITICAL) / se[0]:+.1f} se from critical")
         report_accuracy(
-            model.describe(), model, x, {"coupling": exact[0]}, {"coupling": se[0]}, seeds
+            model.describe(),
+            model,
+            x,
+            {"coupling": exact[0]},
+            {"coupling": se[0]},
+            seeds,
+            max_sweeps=limit,
         )
 
 

@@ -59,8 +59,11 @@ class LikelihoodEquation(Equation):
             # Statistics that depend on θ move with it, in the data and the chains alike.
             free = free - (seen - target) / (weight * free.shape[2])
         folded, images = self._fold(free, target / weight)
-        model = Moments(folded @ lift, offsets)
-        data = Moments(seen @ lift, offsets) if is_latent else None
+        # Near a critical point far slabs move together, too weakly and slowly for a run to show.
+        may_be_critical = self.chains.distinct.rows == 1 and self.patience(centre) > 1
+        local = False if may_be_critical else None
+        model = Moments(folded @ lift, offsets, local)
+        data = Moments(seen @ lift, offsets, local) if is_latent else None
 
         curvature, noise = weight * model.covariance, weight**2 * model.noise
         if data is not None:

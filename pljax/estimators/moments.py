@@ -15,17 +15,20 @@ class Moments:
     Parts are slabs of a lattice, or rows of data. Where only adjacent parts are correlated, the
     covariance of the others is known to be zero, and leaving out its noisy estimate makes one
     sweep of a large lattice worth many. `offsets` are the steps' θ minus its mean; their
-    linear effect is taken out.
+    linear effect is taken out. `local` says whether only adjacent parts are correlated; None
+    leaves it to the samples.
     """
 
     def __init__(
-        self, samples: np.ndarray, offsets: np.ndarray | None = None, local: bool = False
+        self, samples: np.ndarray, offsets: np.ndarray | None = None, local: bool | None = None
     ) -> None:
         self.steps, self.chains, parts, _ = samples.shape
         means = samples.mean((0, 1))
         self.mean = means.sum(0)
         centred = samples - means
-        self.pooled = parts >= 8 and (local or _adjacent_correlation(centred) < POOLING_LIMIT)
+        if local is None:
+            local = parts >= 8 and _adjacent_correlation(centred) < POOLING_LIMIT
+        self.pooled = parts >= 8 and local
         self.centred = centred if self.pooled else centred.sum(2, keepdims=True)
         if offsets is not None and offsets.any():
             response = offsets @ _covariance(self.centred) / self.centred.shape[2]
