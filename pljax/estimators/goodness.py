@@ -89,6 +89,7 @@ def _features(model: Model, data: Observations, copies: Array) -> tuple[list[str
 
 def _features_of(model: Model, x: Array, seen: Array) -> dict[str, Array]:
     continuous = model.support.continuous
+    found: dict[str, Array]
     if continuous:
         found = {"mean": jnp.mean(x, where=seen), "sd": jnp.std(x, where=seen)}
     else:

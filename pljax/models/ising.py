@@ -57,7 +57,7 @@ class IsingLattice(CountingField):
         if theta["coupling"].ndim:
             return super().conditional(theta, x, value)
         spins = x if self.mask is None else jnp.where(self.mask, x, 0)
-        around = sum(self.graph.around(spins, *side) for side in self.graph.sides)
+        around = sum(self.structure.around(spins, *side) for side in self.graph.sides)
         logits = theta["coupling"] * (value * around) + self.site(theta, value)
         return logits if self.mask is None else jnp.where(self.mask, logits, 0)
 
