@@ -5,5 +5,15 @@ from pljax._warnings import ConvergenceWarning
 from pljax.estimators import Fit
 from pljax.io.fits import load
 from pljax.io.images import read_image
+from pljax.models.network import Network
 
-__all__ = ["ConvergenceWarning", "Fit", "estimators", "load", "models", "read_image", "samplers"]
+__all__ = [
+    "ConvergenceWarning",
+    "Fit",
+    "Network",
+    "estimators",
+    "load",
+    "models",
+    "read_image",
+    "samplers",
+]

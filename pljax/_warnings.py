@@ -1,4 +1,4 @@
-"""The one warning that pljax gives."""
+"""Warnings."""
 
 import sys
 import warnings
@@ -8,9 +8,9 @@ class ConvergenceWarning(UserWarning):
     """A fit or a draw that cannot be trusted."""
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     """Warn at the line that called into pljax."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pljax."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pljax.", "equinox.")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

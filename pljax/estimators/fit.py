@@ -38,6 +38,17 @@ class Trace(NamedTuple):
     burn_in: Array  # the sweep from which θ was averaged
 
 
+class Path(NamedTuple):
+    """A penalised fit at each strength; every array has a first axis along the path."""
+
+    strengths: Array
+    objective: Array
+    labels: Array = None  # of each variable's cluster
+    criterion: Array = None  # what the choice of a point minimised
+    chosen: Array = None  # the index of that point
+    details: dict[str, Any] | None = None
+
+
 class Undefined(eqx.Module):
     """Stands for a covariance that would mean nothing."""
 
@@ -61,6 +72,8 @@ class Fit(eqx.Module):
         mc_error: for a stochastic fit, the Monte Carlo standard error of `theta`.
         t_ratio: for a stochastic fit, the published test |mean d| / sd d.
         trace: for a stochastic fit, θ and d over time.
+        path: for a fit along a range of penalties, each of its points.
+        details: further arrays, which each estimator describes.
     """
 
     model: Model
@@ -73,6 +86,8 @@ class Fit(eqx.Module):
     mc_error: PyTree = None
     t_ratio: PyTree = None
     trace: Trace | None = None
+    path: Path | None = None
+    details: dict[str, Any] | None = None
 
     @property
     def converged(self) -> Any:
@@ -156,9 +171,9 @@ class Fit(eqx.Module):
         return goodness_of_fit(self._model(), self.theta, self.data, key, draws)
 
     def plot(self, kind: str | None = None, *, key: Array = None) -> "Figure":
-        """The "trace" of θ and d, the data beside a "draw" from the fit, or the "estimates".
+        """The "trace" of θ and d, one of the kinds in `model.plots`, or the "estimates".
 
-        By default, the first two where they apply. The draw uses a fixed key unless given one.
+        By default all that apply but the last. A "draw" uses a fixed key unless given one.
         """
         from pljax import plots
 

@@ -48,9 +48,9 @@ class Goodness:
         return pandas.DataFrame(columns | {"p": self.p_values}, index=pandas.Index(self.names))
 
     def plot(self) -> "Figure":
-        from pljax import plots
+        from pljax.plots.goodness import plot_goodness
 
-        return plots.plot_goodness(self)
+        return plot_goodness(self)
 
     def __repr__(self) -> str:
         return self.to_frame().to_string(float_format="{:.4g}".format)

@@ -12,16 +12,20 @@ import jax
 import numpy as np
 
 from pljax import models
+from pljax._text import Text
 from pljax._tracing import PyTree
 from pljax.estimators.coordinates import Layout, path_name
-from pljax.estimators.fit import Fit, Trace, Undefined
+from pljax.estimators.fit import Fit, Path, Trace, Undefined
 from pljax.io.atomic import replacing
+from pljax.models.network import Network
 from pljax.models.observations import Observations
 
 FORMAT = "pljax fit"
-VERSION = 1
+VERSION = 2
 DATA_FIELDS = ("x", "mask", "observed", "inputs", "site_weights", "row_weights")
-FIT_FIELDS = ("theta", "status", "culprit", "mc_error", "t_ratio")
+FIT_FIELDS = ("theta", "status", "culprit", "mc_error", "t_ratio", "details")
+RECORDS = {kind.__name__: kind for kind in (Network, Text)}  # saved as their `arguments()`
+ADDED_IN_VERSION_2 = {"path": None, "details": None}
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -37,6 +41,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "covariance": fit.covariance if fit.has_se else None,
         "no_covariance": getattr(fit.uncertainty, "reason", None),
         "trace": None if fit.trace is None else fit.trace._asdict(),
+        "path": None if fit.path is None else fit.path._asdict(),
     }
     arrays: dict[str, Any] = {}
     header = {"format": FORMAT, "version": VERSION, "fit": _encode(content, arrays)}
@@ -66,6 +71,7 @@ def load(path: str | os.PathLike[str], *, model: models.Model | None = None) -> 
         data=Observations(**saved["data"]),
         uncertainty=saved["covariance"] if reason is None else Undefined(reason),
         trace=saved["trace"] and Trace(**saved["trace"]),
+        path=saved["path"] and Path(**saved["path"]),
         **{name: saved[name] for name in FIT_FIELDS},
     )
 
@@ -77,7 +83,7 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
             if header["format"] != FORMAT:
                 raise KeyError("format")
             if header["version"] <= VERSION:
-                return _decode(header["fit"], arrays)
+                return ADDED_IN_VERSION_2 | _decode(header["fit"], arrays)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path}: is not a saved pljax fit, or is damaged") from error
     raise ValueError(
@@ -110,6 +116,8 @@ def _encode(node: Any, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if node is None or isinstance(node, str | int | float):
         return node
+    if type(node) in RECORDS.values():
+        return {type(node).__name__: _encode(node.arguments(), arrays)}
     if type(node) is dict:
         return {"dict": [[_encode(part, arrays) for part in item] for item in node.items()]}
     if type(node) in (list, tuple):
@@ -124,6 +132,8 @@ def _decode(node: Any, arrays: Any) -> Any:
     ((kind, content),) = node.items()
     if kind == "array":
         return arrays[content]
+    if kind in RECORDS:
+        return RECORDS[kind](**_decode(content, arrays))
     if kind in ("list", "tuple"):
         return {"list": list, "tuple": tuple}[kind](_decode(child, arrays) for child in content)
     # JAX keeps the order of an OrderedDict, which the covariance follows.

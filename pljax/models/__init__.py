@@ -1,6 +1,7 @@
 """What a distribution is: its log density, statistics and conditionals."""
 
 from pljax.models.base import Model
+from pljax.models.conversion import as_network
 from pljax.models.custom import Conditional, Custom
 from pljax.models.field import MarkovField
 from pljax.models.ising import IsingLattice
@@ -16,4 +17,5 @@ __all__ = [
     "MarkovField",
     "Model",
     "PottsLattice",
+    "as_network",
 ]

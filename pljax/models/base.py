@@ -3,7 +3,7 @@
 import abc
 import copy
 import math
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import equinox as eqx
 import jax
@@ -32,6 +32,8 @@ class Model(eqx.Module):
         support: eqx.AbstractVar[Support]
     mask: Array = eqx.field(default=None, kw_only=True, repr=False)
     inputs: PyTree = eqx.field(default=None, kw_only=True, repr=False)
+
+    plots: ClassVar[tuple[str, ...]] = ("draw",)  # the modules of `pljax.plots` that suit its fits
 
     @abc.abstractmethod
     def start(self) -> PyTree:
@@ -71,6 +73,10 @@ class Model(eqx.Module):
             mask=self.mask if mask is None else mask,
             inputs=self.inputs if inputs is None else inputs,
         )
+
+    def encode(self, x: Any) -> tuple[Any, Array]:
+        """Data as users hold it, as numbers; and which sites were seen, or None for all."""
+        return x, None
 
     def check(self, theta: PyTree) -> PyTree:
         """θ as arrays, or an error that says how it does not fit this model."""
@@ -135,6 +141,10 @@ class Model(eqx.Module):
 
     def neighbourhoods(self, theta: PyTree) -> Any:
         """A `Neighbourhoods` table, if the conditionals take few enough distinct forms."""
+        return None
+
+    def draw(self, theta: PyTree, key: Array, draws: int) -> Any:
+        """Exact independent draws, if the model needs no Markov chain; else None."""
         return None
 
     def ordered_start(self, theta: PyTree, uniform: Array) -> Array:

@@ -93,15 +93,19 @@ def observe(
     """Check one observation or a stack, and put a harmless value wherever there is no data."""
     if not isinstance(model, Model):
         raise TypeError(f"the first argument must be a model; got a {type(model).__name__}")
+    x, present = model.encode(x)
     x = _array(x, name)
     stacked = x.shape != model.shape
     x = _with_rows(x, name, model.shape)
     if mask is None:
         mask = model.mask
+    observed = _flags(observed, "observed", x.shape)
+    if (present := _flags(present, "observed", x.shape)) is not None:
+        observed = present if observed is None else observed & present
     data = Observations(
         x,
         mask=_flags(mask, "mask", x.shape),
-        observed=_flags(observed, "observed", x.shape),
+        observed=observed,
         inputs=_inputs(model, inputs, len(x) if stacked else None),
     )
     seen = data.seen()

@@ -46,6 +46,10 @@ def sample(
     >>> pljax.samplers.sample(model, {"coupling": 0.3}, key=jax.random.key(0), draws=2).shape
     (2, 64, 48)
     """
+    require_count("draws", draws)
+    is_plain = kernel == "auto" and all(v is None for v in (sweeps, init, observed, mask, inputs))
+    if is_plain and (exact := _bound(model, None, None).draw(theta, key, draws)) is not None:
+        return exact
     with Progress("sampling") as progress:
         mover, _, run = _run(
             model, theta, key, draws, kernel, sweeps, init, observed, mask, inputs, progress
