@@ -1,5 +1,6 @@
 """Objectives, penalties and the fits that are built from them."""
 
+from pljax.estimators.adaptive import adaptive_pl
 from pljax.estimators.contrastive import contrastive_loss
 from pljax.estimators.deterministic import mle, mple
 from pljax.estimators.fit import Fit
@@ -12,6 +13,7 @@ from pljax.estimators.stochastic import cd, ee
 __all__ = [
     "Fit",
     "Status",
+    "adaptive_pl",
     "cd",
     "contrastive_loss",
     "ee",

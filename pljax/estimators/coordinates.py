@@ -1,5 +1,6 @@
 """θ as a vector without constraints, which is what solvers and covariances work on."""
 
+import itertools
 import math
 from typing import Any
 
@@ -45,13 +46,16 @@ class Layout(eqx.Module):
         tree = eqx.combine(jax.tree.unflatten(self.treedef, self.split(vector)), self.rest)
         return tree if self.keys is None else {key: tree[key] for key in self.keys}
 
-    def names(self) -> list[str]:
+    def names(self, axis_labels: dict[str, tuple[Any, ...]] | None = None) -> list[str]:
         """Such as `coupling` or `field[2]`, in the vector's order."""
         names = []
         for path, leaf in jax.tree.leaves_with_path(self.unravel(np.zeros(self.size))):
             if eqx.is_inexact_array(leaf):
                 stem = path_name(path)
-                names += [f"{stem}{list(index) or ''}" for index in np.ndindex(leaf.shape)]
+                axes = (axis_labels or {}).get(stem, ())
+                axes = axes if tuple(map(len, axes)) == leaf.shape else map(range, leaf.shape)
+                indices = (", ".join(map(str, index)) for index in itertools.product(*axes))
+                names += [f"{stem}[{index}]" if leaf.ndim else stem for index in indices]
         return names
 
 

@@ -8,10 +8,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, PyTree, is_traced, jit, stop_gradient
+from pljax._tracing import Array, PyTree, jit, stop_gradient
 from pljax.estimators.enumeration import exact_loss, is_enumerable
 from pljax.estimators.fit import Fit, announced
-from pljax.estimators.pseudo import pseudo_loss, usable_sites
+from pljax.estimators.pseudo import pseudo_loss, require_usable
 from pljax.estimators.sandwich import Sandwich
 from pljax.estimators.solving import Options, covariance_from, inverse_hessian, solve
 from pljax.estimators.status import Status
@@ -68,22 +68,16 @@ def mple(
         site_weights=site_weights,
         row_weights=row_weights,
     )
-    if observed is not None:
-        usable = _any_usable(model, data)
-        if not is_traced(usable) and not usable:
-            raise ValueError(
-                "every conditional involves an unseen site, so mple has no data; use mle"
-            )
     options = Options(start, penalty, optimizer, batch_size, max_steps, tolerance, key)
-    fit = solve("mple", pseudo_loss, Sandwich(), model, data, options)
+    return announced(pseudo_fit("mple", model, data, options))
+
+
+def pseudo_fit(method: str, model: Model, data: Observations, options: Options) -> Fit:
+    require_usable(model, data)
+    fit = solve(method, pseudo_loss, Sandwich(), model, data, options)
     if model.support.continuous:
         fit = dataclasses.replace(fit, status=_checked_quadrature(stop_gradient(fit)))
-    return announced(fit)
-
-
-@jit
-def _any_usable(model: Model, data: Observations) -> Array:
-    return data.map(lambda model, row: usable_sites(model, row).any(), model).any()
+    return fit
 
 
 @jit

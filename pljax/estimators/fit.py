@@ -106,7 +106,7 @@ class Fit(eqx.Module):
     @property
     def names(self) -> list[str]:
         """A name for each entry of θ, in the order of `covariance`."""
-        return Layout(self.theta).names()
+        return Layout(self.theta).names(None if self.model is None else self.model.axis_labels())
 
     @property
     def covariance(self) -> Array:

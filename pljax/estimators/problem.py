@@ -30,6 +30,10 @@ class Loss(eqx.Module):
     def cost(self) -> int:
         """About how many numbers an evaluation holds in memory."""
 
+    def compacted(self) -> "Loss":
+        """The same loss in a form that is cheaper to evaluate, worked out on the host."""
+        return self
+
 
 class Solution(NamedTuple):
     vector: Array

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, PyTree, float_dtype, jit
+from pljax._tracing import Array, PyTree, float_dtype, is_traced, jit
+from pljax.estimators.blocks import Blocks, Sites
 from pljax.estimators.problem import Loss
 from pljax.models import Model
 from pljax.models.neighbourhoods import Neighbourhoods
@@ -67,6 +68,17 @@ def usable_sites(model: Model, row: Observations) -> Array:
     return usable if row.observed is None else usable & model.surrounded(row.observed)
 
 
+def require_usable(model: Model, data: Observations) -> None:
+    usable = data.observed is None or _any_usable(model, data)
+    if not is_traced(usable) and not usable:
+        raise ValueError("every conditional involves an unseen site, so mple has no data; use mle")
+
+
+@jit
+def _any_usable(model: Model, data: Observations) -> Array:
+    return data.map(lambda model, row: usable_sites(model, row).any(), model).any()
+
+
 def site_weights_of(model: Model, row: Observations) -> Array:
     usable = usable_sites(model, row)
     return usable if row.site_weights is None else jnp.where(usable, row.site_weights, 0)
@@ -122,12 +134,18 @@ def table_for(model: Model, data: Observations, theta: PyTree) -> Neighbourhoods
 @jit
 def pseudo_loss(
     model: Model, data: Observations, theta: PyTree, sampled: bool = False, rough: bool = False
-) -> SiteBySite | Tabulated:
+) -> SiteBySite | Tabulated | Blocks:
     """The loss, ready to evaluate often; if `rough`, perhaps from only some of the sites."""
 
     def weights(model: Model, row: Observations) -> Array:
         return site_weights_of(model, row) * row.count
 
+    def sites(model: Any, row: Observations) -> PyTree:
+        return Sites(model.context(row.x), model.support.index(row.x)), weights(model, row)
+
+    if model.has_contexts(theta) and not sampled:
+        found, each = jax.tree.map(_rows_in_line, data.map(sites, model))
+        return Blocks(model, found, each, each.sum(dtype=float_dtype()))
     table = None if sampled else table_for(model, data, theta)
     if table is None:
         totals = data.map(lambda model, row: weights(model, row).sum(dtype=float_dtype()), model)
@@ -137,6 +155,11 @@ def pseudo_loss(
     plain = all(v is None for v in (data.mask, data.observed, data.site_weights, data.row_weights))
     added = np.int32(1) if plain else data.map(weights, model)[:, ::stride].ravel()
     return Tabulated(table, _tally(codes.ravel(), added, table.size))
+
+
+def _rows_in_line(values: Array) -> Array:
+    """(rows, …, sites) as (…, rows·sites)."""
+    return jnp.moveaxis(values, 0, -2).reshape(*values.shape[1:-1], -1)
 
 
 def _tally(codes: Array, weights: Array, size: int) -> Array:

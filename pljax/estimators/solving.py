@@ -71,9 +71,8 @@ def solve(
         given = model, data, theta, penalty
         own_model, own_data, theta, penalty = widened(given) if double else given
         coordinates = Coordinates(own_model, theta)
-        problem = Problem(
-            bind(own_model, own_data, theta, batches is not None), penalty, coordinates
-        )
+        loss = bind(own_model, own_data, theta, batches is not None)
+        problem = Problem(loss if traced else loss.compacted(), penalty, coordinates)
         run = functools.partial(_minimise, problem, options, batches, progress)
         start = coordinates.vector(theta)
         vector, status, suspect = _implicitly(problem, run, start) if traced else run(start)

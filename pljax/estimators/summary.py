@@ -12,6 +12,7 @@ from pljax.estimators.coordinates import Layout
 MAX_ROWS = 60
 METHODS = {
     "mple": "maximum pseudo-likelihood",
+    "adaptive_pl": "adaptive pseudo-likelihood",
     "mle": "exact maximum likelihood",
     "ee": "Equilibrium Expectation",
     "cd": "contrastive divergence",

@@ -4,6 +4,7 @@ from pljax.models.base import Model
 from pljax.models.conversion import as_network
 from pljax.models.custom import Conditional, Custom
 from pljax.models.field import MarkovField
+from pljax.models.graphs import IsingGraph, PottsGraph
 from pljax.models.ising import IsingLattice
 from pljax.models.potts import PottsLattice
 from pljax.models.support import Discrete, Interval
@@ -13,9 +14,11 @@ __all__ = [
     "Custom",
     "Discrete",
     "Interval",
+    "IsingGraph",
     "IsingLattice",
     "MarkovField",
     "Model",
+    "PottsGraph",
     "PottsLattice",
     "as_network",
 ]

@@ -143,6 +143,14 @@ class Model(eqx.Module):
         """A `Neighbourhoods` table, if the conditionals take few enough distinct forms."""
         return None
 
+    def as_graph(self, theta: PyTree) -> Any:
+        """This model as a `GraphField` with the same θ, if it can be one."""
+        return None
+
+    def has_contexts(self, theta: PyTree) -> bool:
+        """Whether it is such a `GraphField` already, with `context` and `logits`."""
+        return False
+
     def draw(self, theta: PyTree, key: Array, draws: int) -> Any:
         """Exact independent draws, if the model needs no Markov chain; else None."""
         return None
@@ -166,6 +174,10 @@ class Model(eqx.Module):
     def arguments(self) -> dict[str, Any] | None:
         """The constructor's arguments, to be saved with a fit; None if they include code."""
         return None
+
+    def axis_labels(self) -> dict[str, tuple[Any, ...]]:
+        """For parameters whose entries have names: those along each axis."""
+        return {}
 
     def describe(self) -> str:
         return f"{type(self).__name__} {'×'.join(map(str, self.shape))}"

@@ -3,9 +3,10 @@
 import sys
 from typing import Any
 
+import jax
 import numpy as np
 
-from pljax.models.network import Network
+from pljax.models.network import Network, plain
 
 
 def as_network(graph: Any, num_nodes: int | None = None) -> Network:
@@ -30,6 +31,38 @@ def as_network(graph: Any, num_nodes: int | None = None) -> Network:
     if num_nodes not in (None, network.num_nodes):
         raise ValueError(f"num_nodes is {num_nodes}, but the graph has {network.num_nodes} nodes")
     return network
+
+
+def undirected_with(
+    graph: Any, num_nodes: int | None, weights: Any, types: Any
+) -> tuple[Network, Any, Any]:
+    """The network, and the weight and the type of each edge that it kept."""
+    given = {"edge_weights": weights, "edge_types": types}
+    arrays = {name: column for name, column in given.items() if np.ndim(column)}
+    if arrays and isinstance(graph, list | tuple | np.ndarray | jax.Array):
+        network = Network(graph, num_nodes, edge_attributes=arrays)  # which may merge rows
+        given |= network.edge_attributes
+    else:
+        network = as_network(graph, num_nodes)
+    if network.directed:
+        raise ValueError(
+            "this model's edges have no direction, but the graph is directed, or its matrix is not "
+            "symmetric; make it undirected first"
+        )
+    if weights is None:
+        named = (name for name in network.edge_attributes if name.lower() == "weight")
+        given["edge_weights"] = next(named, None)
+
+    def column(name: str, value: Any) -> Any:
+        if value is None or value is False:
+            return None
+        value = network.edge_attributes[value] if isinstance(value, str) else plain(value, name)
+        if len(value) != network.num_edges:
+            raise ValueError(f"{name} has {len(value):,} values for {network.num_edges:,} edges")
+        return value
+
+    weights, types = (column(*item) for item in given.items())
+    return network, weights, types
 
 
 def _from_networkx(graph: Any) -> Network:

@@ -100,7 +100,9 @@ class Custom(Model):
         """
         if edges is not None and (offsets is not None or periodic):
             raise ValueError("give either edges, or offsets and periodic, not both")
-        structure = Lattice(shape, offsets, periodic) if edges is None else Edges(shape, edges)
+        structure = (
+            Lattice(shape, offsets, periodic) if edges is None else Edges.checked(shape, edges)
+        )
         functions = site and as_pytree(site), as_pytree(pair)
         return LocalCustom(structure, _support(values, domain), _Start(theta), *functions)
 
@@ -171,8 +173,10 @@ class LocalCustom(MarkovField):
     def site(self, theta: PyTree, a: Array) -> Array:
         if self.site_function is None:
             return jnp.zeros((), jnp.float32)
-        inputs = () if self.inputs is None else (self._site_inputs(),)
-        if inputs or isinstance(theta, _Spread):
+        inputs = (
+            () if self.inputs is None else (jax.tree.map(self.graph.pick, self._site_inputs()),)
+        )
+        if not jnp.ndim(a) and (inputs or isinstance(theta, _Spread)):
             a = jnp.broadcast_to(a, self.shape)
         return _everywhere(self.site_function, "site", theta, a, *inputs)
 
@@ -186,7 +190,7 @@ class LocalCustom(MarkovField):
         def term(theta: PyTree, a: Array, b: Array, edge: Array, *inputs: PyTree) -> Array:
             return self.pair_function(theta, a, b, k if edge is None else edge, *inputs)
 
-        edge = None if isinstance(self.graph, Lattice) else jnp.arange(len(self.graph.first))
+        edge = None if isinstance(self.graph, Lattice) else self.graph.numbers
         return _everywhere(term, "pair", theta, *jnp.broadcast_arrays(a, b), edge, *inputs)
 
 
@@ -213,7 +217,7 @@ class Conditional(MarkovField):
     """A built-in field whose parameters are computed from the inputs.
 
     Args:
-        base: an `IsingLattice` or a `PottsLattice`.
+        base: an Ising or Potts model, on a lattice or a graph.
         parameters: a JAX function `(theta, inputs) -> the base model's θ`, in which fields and
             couplings may vary from site to site.
         theta: the starting θ; any pytree, an equinox network too.

@@ -1,7 +1,7 @@
 """Markov random fields: log densities that are a sum of site terms and pair terms."""
 
 import abc
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import equinox as eqx
 import jax
@@ -46,6 +46,13 @@ class MarkovField(Model):
     def graph(self) -> Lattice | Edges:
         return self.structure
 
+    def on(self, structure: Edges) -> Self:
+        return self.replace(structure=structure)
+
+    def influence(self, theta: PyTree) -> Array:
+        """A bound on how far one site moves another's conditional, in total variation."""
+        return 1.0
+
     def ends(self, x: Array, k: int, end: int = 0) -> tuple[Array, Array]:
         """`graph.ends`, with a value that `pair` accepts wherever there is no bond."""
         return self.graph.ends(x, k, end, self.support.placeholder)
@@ -64,13 +71,16 @@ class MarkovField(Model):
             total += self.graph.to_sites(self.pair_terms(theta, *self.ends(x, k), k), k, 0)
         return total
 
-    def log_density(self, theta: PyTree, x: Array) -> Array:
+    def one_observation(self, x: Array) -> Array:
         if jnp.shape(x) != self.shape:
             raise ValueError(
                 f"log_density takes one observation of shape {self.shape}, not {jnp.shape(x)}; "
                 "use jax.vmap for a stack"
             )
-        return jnp.sum(self.terms(self.check(theta), jnp.asarray(x)))
+        return jnp.asarray(x)
+
+    def log_density(self, theta: PyTree, x: Array) -> Array:
+        return jnp.sum(self.terms(self.check(theta), self.one_observation(x)))
 
     def log_ratio(self, theta: PyTree, x: Array, other: Array) -> Array:
         # Term by term, since the two totals can agree in more digits than a float32 has.
@@ -135,6 +145,15 @@ class CountingField(MarkovField):
     @property
     def is_linear(self) -> bool:
         return True
+
+    def are_site_statistics(self) -> np.ndarray:
+        """Which of the flattened statistics, with θ in its usual shapes, are not of pairs."""
+        start = sorted(self.start().items())
+        return np.concatenate([np.full(value.size, name != "coupling") for name, value in start])
+
+    def ends_in_field(self, statistics: np.ndarray) -> bool:
+        """Whether these flattened statistics are the usual ones, the field's coming last."""
+        return "field" in self.shapes() and statistics.shape[-1] == len(self.are_site_statistics())
 
     def statistics(self, theta: PyTree, x: Array) -> PyTree:
         """The counts, exactly: as integers, unless θ varies from site to site."""

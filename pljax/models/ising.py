@@ -1,4 +1,4 @@
-"""The Ising model on a lattice."""
+"""The Ising model: its symmetry, and its form on a lattice."""
 
 from typing import Any
 
@@ -17,7 +17,20 @@ CRITICAL_WINDOW = 0.01  # correlations here reach beyond about 25 sites
 WALL_COST = 30.0  # in nats; a domain wall that costs more never appears
 
 
-class IsingLattice(CountingField):
+class Ising(CountingField):
+    """Spins of ±1. Flipping them all changes the sign of every statistic but the coupling's."""
+
+    support = Discrete((-1, 1), np.int8)
+
+    def phase(self, statistics: np.ndarray) -> np.ndarray | None:
+        return (statistics[..., -1] > 0).astype(int) if self.ends_in_field(statistics) else None
+
+    def phase_swaps(self, phase: int) -> np.ndarray:
+        signs = np.where(self.are_site_statistics(), -1.0, 1.0)
+        return np.array([np.diag(signs ** (other != phase)) for other in (0, 1)])
+
+
+class IsingLattice(Ising):
     """p(x) ∝ exp(coupling·Σ xᵢxⱼ + field·Σ xᵢ), with xᵢ = ±1 and the first sum over neighbours.
 
     Args:
@@ -31,7 +44,6 @@ class IsingLattice(CountingField):
 
     structure: Lattice
     field: bool = eqx.field(static=True)
-    support = Discrete((-1, 1), np.int8)
 
     def __init__(self, shape: Any, field: bool = False, periodic: bool = False) -> None:
         self.structure = Lattice(shape, periodic=periodic)
@@ -64,6 +76,12 @@ class IsingLattice(CountingField):
     def is_homogeneous(self, theta: PyTree) -> bool:
         return theta["coupling"].ndim <= 1 and jnp.ndim(theta.get("field", 0.0)) == 0
 
+    def as_graph(self, theta: PyTree) -> Any:
+        from pljax.models.graphs import IsingGraph
+
+        edges = self.is_homogeneous(theta) and self.structure.as_graph(theta["coupling"].ndim == 1)
+        return IsingGraph(**edges, field=self.field) if edges else None
+
     def has_scalar_parameters(self, theta: PyTree) -> bool:
         return all(value.ndim == 0 for value in theta.values())
 
@@ -93,11 +111,3 @@ class IsingLattice(CountingField):
         plain = attracts | ((field == 0) & (not frustrated))
         pinned = attracts & (abs(field) > 0.01) & (abs(field) * self.num_sites > WALL_COST)
         return disordered | (ordered & plain) | pinned
-
-    def phase(self, statistics: np.ndarray) -> np.ndarray | None:
-        if not self.field or statistics.shape[-1] != 2:
-            return None
-        return (statistics[..., 1] > 0).astype(int)
-
-    def phase_swaps(self, phase: int) -> np.ndarray:
-        return np.array([np.diag([1.0, 1.0 if other == phase else -1.0]) for other in (0, 1)])

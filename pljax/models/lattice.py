@@ -72,6 +72,10 @@ class Lattice(eqx.Module):
         is_loop = not np.any(np.mod(self.offsets[k], self.shape))
         return jnp.zeros_like(x) if is_loop else self._shift(x, k, -1 if end else 1)
 
+    def pick(self, values: Array) -> Array:
+        """Values stored one a site, at the sites that this structure covers: all of them."""
+        return values
+
     def lay_out(self, values: Array, k: int, end: int) -> Array:
         """Values stored one a bond, laid out by the site at `end`."""
         return self._shift(values, k, -1) if end else values
@@ -129,6 +133,27 @@ class Lattice(eqx.Module):
         return sum(ring * place for ring, place in zip(rings, places, strict=True)), math.prod(
             counts
         )
+
+    def _edges(self) -> list[np.ndarray]:
+        with jax.ensure_compile_time_eval():
+            sites = jnp.arange(math.prod(self.shape), dtype=jnp.int32).reshape(self.shape)
+            return [
+                np.stack(self.ends(sites, k), -1)[np.array(self.present(k))] for k in self.kinds
+            ]
+
+    def all_ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the sites at the two ends of every bond, on the host."""
+        first, second = np.concatenate(self._edges()).T
+        return first, second
+
+    def as_graph(self, typed: bool) -> dict[str, Any] | None:
+        """The arguments of a model on a graph; None if so small that bonds coincide or vanish."""
+        edges = self._edges()
+        if any(self.multiplicity(k) > 1 or (typed and not len(edges[k])) for k in self.kinds):
+            return None
+        types = np.repeat(self.kinds, list(map(len, edges))) if typed else None
+        size = math.prod(self.shape)
+        return {"graph": np.concatenate(edges), "num_nodes": size, "edge_types": types}
 
     def distant_pairs(self) -> dict[str, "Lattice"]:
         """Pairs of sites at growing distances, for judging a fit."""

@@ -54,8 +54,8 @@ class Network(eqx.Module):
         nodes: Any = None,
         edge_attributes: Any = None,
     ) -> None:
-        edges = _node_numbers(edges)
-        names = None if names is None else _plain(names, "names")
+        edges = node_numbers(edges)
+        names = None if names is None else plain(names, "names")
         nodes, columns = _columns(nodes), _columns(edge_attributes)
         per_node = nodes if names is None else {"names": names} | nodes
         if num_nodes is None:
@@ -86,14 +86,14 @@ class Network(eqx.Module):
 
     def _distinct(self, edges: np.ndarray, columns: dict[str, np.ndarray]) -> Any:
         """Which rows of `edges` to keep."""
-        keys, loops = _pair_keys(edges, self.directed), edges[:, 0] == edges[:, 1]
+        keys, loops = pair_keys(edges, self.directed), edges[:, 0] == edges[:, 1]
         if loops.any():
             first = self._show(edges[loops.argmax()])
             warn(f"dropped {loops.sum():,} self-loop(s), such as {first}", UserWarning)
         keys.sort()
         if not np.any(keys[1:] == keys[:-1]):
             return ~loops if loops.any() else slice(None)
-        keys = _pair_keys(edges, self.directed)
+        keys = pair_keys(edges, self.directed)
         _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
         for name, column in columns.items():
             other = column[firsts[groups]]
@@ -103,7 +103,7 @@ class Network(eqx.Module):
                     f"the edge {self._show(edges[differs.argmax()])} is listed more than once, "
                     f"with different values of {name!r}; combine those rows into one"
                 )
-        arcs = np.sort(_pair_keys(edges[~loops], directed=True))
+        arcs = np.sort(pair_keys(edges[~loops], directed=True))
         if len(again := arcs[1:][arcs[1:] == arcs[:-1]]):
             first = self._show(np.array(divmod(again[0], MAX_NODES)))
             warn(f"counted {len(again):,} repeated edge(s) once, such as {first}", UserWarning)
@@ -130,7 +130,7 @@ class Network(eqx.Module):
     @property
     def names(self) -> np.ndarray:
         stored = self.stored_names
-        return np.arange(self.num_nodes) if stored is None else _plain(stored, "names")
+        return np.arange(self.num_nodes) if stored is None else plain(stored, "names")
 
     @property
     def nodes(self) -> "Attributes":
@@ -186,7 +186,7 @@ class Attributes(Mapping[str, np.ndarray]):
             raise UnknownAttribute(
                 f"the network has no {self.kind} attribute {name!r}; it has {list(self.columns)}"
             )
-        return _plain(self.columns[name], name)
+        return plain(self.columns[name], name)
 
     def __iter__(self) -> Any:
         return iter(self.columns)
@@ -202,14 +202,14 @@ class UnknownAttribute(KeyError, ValueError):
     __str__ = ValueError.__str__
 
 
-def _pair_keys(edges: np.ndarray, directed: bool) -> np.ndarray:
+def pair_keys(edges: np.ndarray, directed: bool) -> np.ndarray:
     first, second = edges.T if directed else (np.minimum(*edges.T), np.maximum(*edges.T))
     keys = np.multiply(first, MAX_NODES, dtype=np.int64)
     keys += second
     return keys
 
 
-def _node_numbers(edges: Any) -> np.ndarray:
+def node_numbers(edges: Any) -> np.ndarray:
     if is_traced(edges):
         raise TypeError("a network is checked on the host, so build it outside jit, vmap and grad")
     edges = np.asarray(edges) if len(edges) else np.zeros((0, 2), int)
@@ -226,10 +226,10 @@ def _node_numbers(edges: Any) -> np.ndarray:
 
 
 def _columns(table: Any) -> dict[str, np.ndarray]:
-    return {} if table is None else {str(k): _plain(v, k) for k, v in table.items()}
+    return {} if table is None else {str(k): plain(v, k) for k, v in table.items()}
 
 
-def _plain(column: Any, name: Any) -> np.ndarray:
+def plain(column: Any, name: Any) -> np.ndarray:
     """Numbers with NaN for missing, or else an object array of str with None."""
     if isinstance(column, Text):
         return column.array()

@@ -1,4 +1,4 @@
-"""The Potts model on a lattice, and its relatives with a full table of pair potentials."""
+"""The Potts model: its symmetry, and its forms on a lattice, up to a full table of potentials."""
 
 from typing import Any
 
@@ -15,7 +15,46 @@ FAMILIES = ("shared", "offset", "absolute_difference", "difference", "symmetric"
 MAX_STATES = 127
 
 
-class PottsLattice(CountingField):
+def labels_up_to(states: Any) -> Discrete:
+    if not isinstance(states, int | np.integer) or not 2 <= states <= MAX_STATES:
+        raise ValueError(f"states must be a whole number from 2 to {MAX_STATES}; got {states}")
+    return Discrete(tuple(range(states)), np.int8)
+
+
+class Potts(CountingField):
+    """Labels 0, …, states − 1, which index the last axis of every parameter but the coupling."""
+
+    support: Discrete
+
+    @property
+    def states(self) -> int:
+        return len(self.support.values)
+
+    def to_free(self, theta: PyTree) -> PyTree:
+        return theta | {k: v[..., 1:] - v[..., :1] for k, v in theta.items() if k != "coupling"}
+
+    def from_free(self, free: PyTree) -> PyTree:
+        def padded(value: Array) -> Array:
+            xp = value.__array_namespace__()
+            return xp.concatenate([xp.zeros_like(value[..., :1]), value], axis=-1)
+
+        return free | {name: padded(value) for name, value in free.items() if name != "coupling"}
+
+    def phase(self, statistics: np.ndarray) -> np.ndarray | None:
+        return (
+            statistics[..., -self.states :].argmax(-1) if self.ends_in_field(statistics) else None
+        )
+
+    def phase_swaps(self, phase: int) -> np.ndarray:
+        of_sites = self.are_site_statistics()
+        by_label = np.flatnonzero(of_sites).reshape(-1, self.states)
+        swaps = np.tile(np.eye(len(of_sites)), (self.states, 1, 1))
+        for other, swap in enumerate(swaps):
+            swap[by_label[:, [phase, other]]] = swap[by_label[:, [other, phase]]]
+        return swaps
+
+
+class PottsLattice(Potts):
     """p(x) ∝ exp(Σₖ couplingₖ·#{i: xᵢ = xᵢ₊ₖ} + Σᵢ field[xᵢ]), with labels 0, …, states − 1.
 
     Args:
@@ -34,7 +73,6 @@ class PottsLattice(CountingField):
     """
 
     structure: Lattice
-    support: Discrete
     family: str = eqx.field(static=True)
     field: bool = eqx.field(static=True)
 
@@ -48,19 +86,13 @@ class PottsLattice(CountingField):
         field: bool = False,
         periodic: bool = False,
     ) -> None:
-        if not isinstance(states, int | np.integer) or not 2 <= states <= MAX_STATES:
-            raise ValueError(f"states must be a whole number from 2 to {MAX_STATES}; got {states}")
         if family not in FAMILIES:
             raise ValueError(f"family must be one of {FAMILIES}; got {family!r}")
         self.structure = Lattice(shape, offsets, periodic)
-        self.support = Discrete(tuple(range(states)), np.int8)
+        self.support = labels_up_to(states)
         self.family = family
         self.field = bool(field)
         self.mask = self.inputs = None
-
-    @property
-    def states(self) -> int:
-        return len(self.support.values)
 
     @property
     def _counts_agreements(self) -> bool:
@@ -105,33 +137,28 @@ class PottsLattice(CountingField):
         kinds = self.structure.kinds
         return jnp.stack([self.pair(theta, labels[:, None], labels, k) for k in kinds])
 
-    def to_free(self, theta: PyTree) -> PyTree:
-        if not self.field:
-            return theta
-        return theta | {"field": theta["field"][..., 1:] - theta["field"][..., :1]}
-
-    def from_free(self, free: PyTree) -> PyTree:
-        if not self.field:
-            return free
-        field = free["field"]
-        xp = field.__array_namespace__()
-        return free | {"field": xp.concatenate([xp.zeros_like(field[..., :1]), field], axis=-1)}
-
     def site(self, theta: PyTree, a: Array) -> Array:
         if not self.field:
             return jnp.zeros((), theta["coupling"].dtype)
-        return _look_up(theta["field"], a)
+        return look_up(theta["field"], a)
 
     def pair(self, theta: PyTree, a: Array, b: Array, k: int, end: int = 0) -> Array:
         coupling = theta["coupling"][k] if theta["coupling"].ndim else theta["coupling"]
         if self._counts_agreements:
             return jnp.where(a == b, self.graph.lay_out(coupling, k, end), 0)
         table = jnp.pad(-coupling, (1, 0))[self._classes().ravel()]
-        return _look_up(table, jnp.int32(a) * self.states + b)
+        return look_up(table, jnp.int32(a) * self.states + b)
 
     def is_homogeneous(self, theta: PyTree) -> bool:
         uniform_bonds = theta["coupling"].ndim <= 1 or not self._counts_agreements
         return uniform_bonds and jnp.ndim(theta.get("field", 0.0)) <= 1
+
+    def as_graph(self, theta: PyTree) -> Any:
+        from pljax.models.graphs import PottsGraph
+
+        applies = self._counts_agreements and self.is_homogeneous(theta)
+        edges = applies and self.structure.as_graph(theta["coupling"].ndim == 1)
+        return PottsGraph(**edges, states=self.states, field=self.field) if edges else None
 
     def mixes_locally(self, theta: PyTree) -> Array:
         """Well on the disordered side of the square lattice's transition, Π(e^coupling − 1) = q."""
@@ -146,22 +173,10 @@ class PottsLattice(CountingField):
         return (odds.prod() < 0.75 * states) & (odds.max() < 4)
 
     def phase(self, statistics: np.ndarray) -> np.ndarray | None:
-        usual = self._counts_agreements and self.field and statistics.shape[-1] == self._size
-        return statistics[..., -self.states :].argmax(-1) if usual else None
-
-    @property
-    def _size(self) -> int:
-        return sum(value.size for value in self.start().values())
-
-    def phase_swaps(self, phase: int) -> np.ndarray:
-        swaps = np.tile(np.eye(self._size), (self.states, 1, 1))
-        for other, swap in enumerate(swaps):
-            rows = np.array([phase, other]) - self.states
-            swap[rows] = swap[rows[::-1]]
-        return swaps
+        return super().phase(statistics) if self._counts_agreements else None
 
 
-def _look_up(table: Array, index: Array) -> Array:
+def look_up(table: Array, index: Array) -> Array:
     """table[..., index], site by site."""
     size = table.shape[-1]
     if size <= UNROLLED + 1:  # selects vectorise, and gathers do not

@@ -1,5 +1,7 @@
 """A model's density raised to a power: the path from uniform noise to the model."""
 
+from typing import Self
+
 import jax
 
 from pljax._tracing import Array, PyTree
@@ -46,6 +48,9 @@ class _TemperedField(_Wrapper, MarkovField):
     @property
     def structure(self) -> Lattice | Edges:
         return self.model.graph
+
+    def on(self, structure: Edges) -> Self:
+        return self.replace(model=self.inner.on(structure))
 
     def resolve(self, theta: PyTree) -> tuple[Model, PyTree]:
         inner = self.inner

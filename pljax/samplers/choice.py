@@ -1,12 +1,18 @@
 """Which kernel serves a model."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from pljax._tracing import Array, PyTree
 from pljax.models import Model
+from pljax.models.edges import Edges
 from pljax.models.observations import Observations
 from pljax.samplers import packed
+from pljax.samplers.colouring import schedule_of
+from pljax.samplers.graph import GraphKernel
 from pljax.samplers.kernel import Kernel
 from pljax.samplers.rows import RowKernel
 from pljax.samplers.sitewise import SitewiseKernel
@@ -37,7 +43,10 @@ def build_kernel(model: Model, theta: PyTree, name: str = "auto", observed: Arra
         method = "metropolis" if is_packed or model.support.continuous else "gibbs"
     # With no field, the start already gives each sign its due.
     symmetric = is_packed and "field" not in theta
-    return (packed.PackedKernel if is_packed else SitewiseKernel)(
+    kind: Any = packed.PackedKernel if is_packed else SitewiseKernel
+    if isinstance(model.graph, Edges):
+        kind = functools.partial(GraphKernel, schedule=schedule_of(model.graph))
+    return kind(
         model,
         packed.geometry(model, free) if is_packed else free,
         method,

@@ -19,18 +19,13 @@ SMALL_TABLE = 4096  # rows, which cost next to nothing to fill
 
 
 class SitewiseKernel(Kernel):
-    """Updates a colour at a time where the model has a graph, and else a site at a time."""
+    """Updates a colour at a time on a lattice, and else a site at a time."""
 
     def free(self) -> Array:
         return self.sites
 
     def sweep(self, theta: PyTree) -> Step:
-        def sweep_with(update: Update) -> Step:
-            if self.model.graph is None:
-                return functools.partial(self._in_turn, update, theta)
-            return functools.partial(self._by_colour, self._proposer(update, theta))
-
-        gibbs, metropolis = sweep_with(updates.gibbs), sweep_with(updates.metropolis)
+        gibbs, metropolis = (self.sweep_with(u, theta) for u in (updates.gibbs, updates.metropolis))
         if self.method == "gibbs":
             return gibbs
         if self.model.support.continuous:
@@ -38,6 +33,11 @@ class SitewiseKernel(Kernel):
         return lambda x, stream: jax.lax.cond(
             is_due(stream, GIBBS_PERIOD), gibbs, metropolis, x, stream
         )
+
+    def sweep_with(self, update: Update, theta: PyTree) -> Step:
+        if self.model.graph is None:
+            return functools.partial(self._in_turn, update, theta)
+        return functools.partial(self._by_colour, self._proposer(update, theta))
 
     def _proposer(self, update: Update, theta: PyTree) -> Update:
         """A function from one chain and its uniforms to a new value for every site."""
