@@ -10,6 +10,7 @@ import numpy as np
 
 from pljax._tracing import Array, PyTree, follow
 from pljax.estimators.problem import Loss
+from pljax.models.support import log_softmax, softmax, total
 
 BATCH = 2**16  # label-site pairs at once, so that the work stays in cache
 WORTH_MERGING = 2**14
@@ -41,7 +42,7 @@ def site_scores(model: Any, theta: PyTree, sites: Sites) -> Array:
     logits = model.logits(theta, sites.context)
     if len(logits) == 2:
         return jax.nn.log_sigmoid((logits[1] - logits[0]) * (2 * sites.label - 1))
-    return jnp.where(_is(logits, sites.label), jax.nn.log_softmax(logits, 0), 0).sum(0)
+    return total(jnp.where(_is(logits, sites.label), log_softmax(logits), 0))
 
 
 def pair_scores(model: Any, theta: PyTree, one: Sites, other: Sites, bonds: PyTree) -> Array:
@@ -50,12 +51,12 @@ def pair_scores(model: Any, theta: PyTree, one: Sites, other: Sites, bonds: PyTr
 
     def without_the_edge(near: Sites, far: Sites) -> Array:
         logits = model.logits(theta, near.context)
-        chances = jax.nn.softmax(logits, 0)
+        chances = softmax(logits)
         return jnp.where(_is(logits, far.label), chances * jnp.exp(-bonus), chances)
 
     u, v = without_the_edge(one, other), without_the_edge(other, one)
-    total = u.sum(0) * v.sum(0) + jnp.expm1(bonus) * (u * v).sum(0)
-    return -jnp.where(one.label == other.label, bonus, 0) - jnp.log(total)
+    mass = total(u) * total(v) + jnp.expm1(bonus) * total(u * v)
+    return -jnp.where(one.label == other.label, bonus, 0) - jnp.log(mass)
 
 
 def _is(logits: Array, label: Array) -> Array:
@@ -63,7 +64,7 @@ def _is(logits: Array, label: Array) -> Array:
 
 
 def in_batches(function: Any, arrays: PyTree, width: int) -> PyTree:
-    """The sum of `function` over slices of the last axis, padded with zeros."""
+    """The sum of `function` over slices of the last axis."""
     length, size = jax.tree.leaves(arrays)[0].shape[-1], max(1, BATCH // width)
     if length <= size:
         return function(arrays)
@@ -74,8 +75,8 @@ def in_batches(function: Any, arrays: PyTree, width: int) -> PyTree:
 
     whole = length - length % size
     parts = jax.lax.map(jax.checkpoint(part), jnp.arange(0, whole, size))
-    total = jax.tree.map(lambda v: v.sum(0), parts)
-    return total if whole == length else jax.tree.map(jnp.add, total, part(whole, length - whole))
+    found = parts.sum(0)
+    return found if whole == length else found + part(whole, length - whole)
 
 
 class Blocks(Loss):
@@ -100,10 +101,10 @@ class Blocks(Loss):
             return jnp.sum(weights * pair_scores(self.model, theta, one, other, pairs.bonds))
 
         width = len(self.model.support.values)
-        total = in_batches(of_sites, (self.sites, self.weights), width)
+        found = in_batches(of_sites, (self.sites, self.weights), width)
         if self.pairs is not None:
-            total += self.pair_weight * in_batches(of_pairs, self.pairs, width)
-        return -total / self.weight
+            found += self.pair_weight * in_batches(of_pairs, self.pairs, width)
+        return -found / self.weight
 
     @property
     def cost(self) -> int:

@@ -12,63 +12,70 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, PyTree, jit
+from pljax._tracing import Array, PyTree, follow, jit, to_host
 from pljax.estimators.blocks import Pairs, Sites, pair_scores, site_scores
 from pljax.estimators.coordinates import Coordinates
+from pljax.models.support import log_softmax, softmax, total
 
 CHUNK = 2**15  # label-term pairs in one compiled call
 ALTERNATIONS = 1000  # at most; each cuts the remainder by the squared correlation along an edge
-
-
-class Reach(NamedTuple):
-    """The terms that each probed site enters. A link is the number of the edge by which it
-    reaches another site, or else one of the two constants below."""
-
-    probes: np.ndarray
-    near: np.ndarray  # rows (probe's number, site, link)
-    far: np.ndarray  # rows (probe's number, edge, link to its first end, link to its second)
-
-
+FAR_EDGES = 2  # sampled at each neighbour of a probe, whose effect on them is small
 NONE, ITSELF = -2, -1
 
 
+class Reach(NamedTuple):
+    """The terms that each probed site enters. A link is the number of the edge that joins the
+    probe to a site, or `NONE` or `ITSELF`."""
+
+    probes: np.ndarray
+    near: np.ndarray  # columns (probe's number, site, link); the probes themselves come first
+    far: np.ndarray  # columns (probe's number, site, link, other site, its link, their edge)
+    factors: np.ndarray  # how many edges each of `far` stands for
+
+
 def reach_of(probes: np.ndarray, pairs: Pairs, pairable: np.ndarray) -> Reach:
+    size = len(pairable)
+    number, (probe, site, link) = np.full(size, -1), _incident(probes, pairs, size)
+    number[probes] = np.arange(len(probes))
+    near = np.c_[[number[probes], probes, 0 * probes + ITSELF], [number[probe], site, link]]
+    keys, links = probe * size + site, link
+    probe, site, link = (row[pairable[site]] for row in (probe, site, link))
+    direct = np.array([number[probe], site, link, probe, 0 * probe + ITSELF, link])
+    direct = direct[:, pairable[probe]]
+
+    own, others, edges = _incident(site, pairs, size)
+    first = np.searchsorted(own, site)
+    count = np.searchsorted(own, site, "right") - first
+    taken = np.minimum(count, FAR_EDGES)
+    row, turn = np.nonzero(np.arange(FAR_EDGES) < taken[:, None])
+    stride, phase = (count / taken)[row], np.random.default_rng(0).random(len(site))[row]
+    half = first[row] + ((turn + phase) * stride).astype(int)
+    probe, other = probe[row], others[half]
+    place = np.minimum(np.searchsorted(keys, probe * size + other), len(keys) - 1)
+    closes = keys[place] == probe * size + other  # a triangle's far edge is met from both ends
+    onward = number[probe], site[row], link[row], other, np.where(closes, links[place], NONE)
+    kept = (other != probe) & pairable[other]
+    far = np.c_[direct, np.array([*onward, edges[half]])[:, kept]]
+    return Reach(probes, near, far, np.r_[np.ones(direct.shape[1]), (stride / (1 + closes))[kept]])
+
+
+def _incident(sites: np.ndarray, pairs: Pairs, size: int) -> tuple[np.ndarray, ...]:
+    """(site, neighbour, edge) for all edges at these sites, sorted."""
     from scipy.sparse import csr_array
 
-    size, first, second = len(pairable), np.asarray(pairs.first), np.asarray(pairs.second)
-
-    def incident(chosen: np.ndarray) -> tuple[np.ndarray, ...]:
-        edges = np.flatnonzero(_touches(chosen, pairs.first, pairs.second))
-        own, other = np.r_[first[edges], second[edges]], np.r_[second[edges], first[edges]]
-        kept = chosen[own]
-        return own[kept], other[kept], np.tile(edges, 2)[kept]
-
-    number = np.full(size, -1)
-    number[probes] = np.arange(len(probes))
-    own, other, edges = incident(number >= 0)
-    near = (
-        np.r_[number[probes], number[own]],
-        np.r_[probes, other],
-        np.r_[0 * probes + ITSELF, edges],
-    )
-    touched = np.zeros(size, bool)
-    touched[near[1]] = pairable[near[1]]
-    own, other, edges = incident(touched)
-    own, edges = own[pairable[other]], edges[pairable[other]]
-    # One sparse product finds each (probe, edge) once, with both links packed into its entry.
-    distinct, column = np.unique(edges, return_inverse=True)
-    links = csr_array((near[2].astype(np.int64) - NONE, near[:2]), (len(probes), size))
-    ends = csr_array(
-        (np.where(own == first[edges], 2**32, 1), (own, column)), (size, len(distinct))
-    )
-    found = (links @ ends).tocoo()
-    far = found.row, distinct[found.col], (found.data >> 32) + NONE, (found.data & 2**32 - 1) + NONE
-    return Reach(probes, np.stack(near, dtype=np.int32), np.stack(far, dtype=np.int32))
+    chosen = np.zeros(size, bool)
+    chosen[sites] = True
+    edges = np.flatnonzero(_touches(chosen, pairs.first, pairs.second))
+    first, second = (np.asarray(end)[edges] for end in pairs[:2])
+    own, other = np.r_[first, second], np.r_[second, first]
+    kept = chosen[own]
+    found = csr_array((np.tile(edges, 2)[kept], (own[kept], other[kept])), (size, size)).tocoo()
+    return found.row.astype(np.int64), found.col, found.data
 
 
 @jit
 def _touches(chosen: Array, first: Array, second: Array) -> Array:
-    return chosen[first] | chosen[second]
+    return follow(chosen, first) | follow(chosen, second)
 
 
 class Scene(NamedTuple):
@@ -87,11 +94,11 @@ class Scene(NamedTuple):
         return jax.jacfwd(lambda vector: function(self.coordinates.theta(vector)))(self.vector)
 
     def bonds(self, edges: Array) -> PyTree:
-        return jax.tree.map(lambda values: values[jnp.maximum(edges, 0)], self.pairs.bonds)
+        return jax.tree.map(lambda values: follow(values, jnp.maximum(edges, 0)), self.pairs.bonds)
 
     def seen_from(self, probe: Array, label: Array, site: Array, link: Array) -> Sites:
         """Each site, were the probe at the other end of its link to have this label."""
-        sites, old = self.sites.take(site), self.sites.label[probe]
+        sites, old = self.sites.take(site), follow(self.sites.label, probe)
         new = jnp.where(link >= 0, label, old)
         context = self.model.shifted(sites.context, self.bonds(link), old, new)
         return sites._replace(context=context, label=jnp.where(link == ITSELF, label, sites.label))
@@ -102,14 +109,15 @@ def moments(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slope (K, p, p) of each class's score, and their covariance (K, p, K, p).
 
-    `weights` are (K − 1, sites), and the last class is that of the pair scores. `shares` are how
+    `weights` are (K − 1, near sites), and the last class is that of the pair scores. `shares` are how
     many sites each probe stands for.
     """
     labels, probes = len(scene.model.support.values), reach.probes
-    scene = jax.device_put(scene)
+    scene = jax.device_put(to_host(scene, np.float32))
+    most = len(scene.sites.label) + 2 * len(scene.pairs.first)
 
     def evaluate(function: Callable[..., Any], rows: np.ndarray, width: int) -> list[np.ndarray]:
-        size, count = max(1, CHUNK // width), rows.shape[1]
+        size, count = int(np.clip(CHUNK // width, 1, most)), rows.shape[1]
         rows = np.r_[[probes[rows[0]]], rows[1:]].astype(np.int32)
         rows = np.pad(rows, ((0, 0), (0, -count % size)))
         pieces = [function(scene, part) for part in np.split(rows, rows.shape[1] // size, 1)]
@@ -120,13 +128,15 @@ def moments(
         sums = [np.bincount(numbers, factors * column, len(probes)) for column in columns]
         return np.transpose(sums).reshape(len(probes), *values.shape[1:])
 
-    number, site, _ = reach.near
+    number = reach.near[0]
     scores, chances, instruments = evaluate(_near, reach.near, labels**2)
     own, chances = scores[: len(probes)], chances[: len(probes)]  # the first rows are the probes'
-    parts = [row[probes, None, None] * own for row in weights] + [by_probe(number, 1, instruments)]
-    totals = [by_probe(number, row[site], scores) for row in weights] + [0 * own]
+    parts = [row[: len(probes), None, None] * own for row in weights] + [
+        by_probe(number, 1, instruments)
+    ]
+    totals = [by_probe(number, row, scores) for row in weights] + [0 * own]
     if reach.far.size:
-        totals[-1] = by_probe(reach.far[0], 1, *evaluate(_far, reach.far, labels))
+        totals[-1] = by_probe(reach.far[0], reach.factors, *evaluate(_far, reach.far, labels))
     parts = np.array(parts) * (shares[:, None] * chances)[..., None]
     covariance = np.einsum("ksap,lsaq->kplq", parts, totals, optimize=True)
     slopes = np.einsum("ksap,saq->kpq", parts, own, optimize=True)
@@ -142,14 +152,11 @@ def _each_label(scene: Scene, function: Callable[[PyTree, Array], Array]) -> Arr
 
 @jit
 def _far(scene: Scene, rows: Array) -> tuple[Array]:
-    probe, edge, *links = rows
+    probe, site, link, other, other_link, edge = rows
 
     def score(theta: PyTree, label: Array) -> Array:
-        one, other = (
-            scene.seen_from(probe, label, end[edge], link)
-            for end, link in zip(scene.pairs[:2], links, strict=True)
-        )
-        return pair_scores(scene.model, theta, one, other, scene.bonds(edge))
+        ends = (scene.seen_from(probe, label, *end) for end in ((site, link), (other, other_link)))
+        return pair_scores(scene.model, theta, *ends, bonds=scene.bonds(edge))
 
     return (_each_label(scene, score),)
 
@@ -169,7 +176,7 @@ def _near(scene: Scene, rows: Array) -> tuple[Array, Array, Array]:
             for near, far in ((one, other), (other, one))
         )
         logits = first[:, None] + second + bonus * (labels[:, None] == labels)
-        return logits - jax.nn.logsumexp(logits, (0, 1))
+        return log_softmax(logits.reshape(-1, len(link))).reshape(logits.shape)
 
     theta = scene.coordinates.theta(scene.vector)
     pairs = (link >= 0) & (one.pairing != 0) & (other.pairing != 0)
@@ -180,21 +187,21 @@ def _near(scene: Scene, rows: Array) -> tuple[Array, Array, Array]:
         _each_label(
             scene, lambda t, a: site_scores(model, t, scene.seen_from(probe, a, site, link))
         ),
-        jax.nn.softmax(model.logits(theta, other.context), 0).T,
-        jnp.where(labels == other.label, share, 0).sum(-2).T,
+        softmax(model.logits(theta, other.context)).T,
+        total(jnp.where(labels == other.label, share, 0), 2).T,
     )
 
 
 def _share_of_first(joint: Array, score: Array) -> Array:
     """Splits a block's score (p, a, b, rows) into two parts, of mean zero over a and over b, by
     taking out those means in turn. Returns the first part, less the first site's own score."""
-    given_b, given_a = jax.nn.softmax(joint, 0), jax.nn.softmax(joint, 1)
+    given_b, given_a = softmax(joint), softmax(joint.swapaxes(0, 1)).swapaxes(0, 1)
 
     def over_a(values: Array) -> Array:
-        return (given_b * values).sum(1, keepdims=True)
+        return total(given_b * values, 1)[:, None]
 
     def over_b(values: Array) -> Array:
-        return (given_a * values).sum(2, keepdims=True)
+        return total(given_a * values, 2)[:, :, None]
 
     def going(carry: tuple[Array, Array, Array]) -> Array:
         return (jnp.abs(carry[0]).max() > 1e-4 * scale) & (carry[2] < ALTERNATIONS)
@@ -204,5 +211,5 @@ def _share_of_first(joint: Array, score: Array) -> Array:
 
     start, scale = (score + over_b(score)) / 2, jnp.abs(score).max()
     rest = over_b(over_a(start))
-    total = start - score + jax.lax.while_loop(going, alternate, (rest, 0 * rest, 0))[1]
-    return total - over_a(total)
+    first = start - score + jax.lax.while_loop(going, alternate, (rest, 0 * rest, 0))[1]
+    return first - over_a(first)

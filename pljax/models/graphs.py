@@ -17,6 +17,7 @@ from pljax.models.field import CountingField
 from pljax.models.ising import Ising
 from pljax.models.network import Column, Network, plain
 from pljax.models.potts import Potts, labels_up_to, look_up
+from pljax.models.support import total
 
 
 class Context(NamedTuple):
@@ -150,21 +151,21 @@ class GraphField(CountingField):
     def _own_fields(self, theta: PyTree, covariates: Array) -> Array:
         """(components, sites or one): the part of each site's field that is not its neighbours'."""
         components = max(self.label_axis, default=1)
-        total = jnp.zeros((components, 1), theta["coupling"].dtype)
+        fields = jnp.zeros((components, 1), theta["coupling"].dtype)
         if self.field:
             field = theta["field"]
             field = field if field.shape == self.label_axis else self.graph.pick(field)
-            total += field.reshape(-1, components).T
+            fields += field.reshape(-1, components).T
         if covariates is not None:
-            total += (theta["covariates"].reshape(-1, components, 1) * covariates[:, None]).sum(0)
-        return total
+            fields += total(theta["covariates"].reshape(-1, components, 1) * covariates[:, None])
+        return fields
 
     def _covariates(self) -> Array:
         return None if self.covariates is None else self.graph.pick(self.covariates).T
 
     def site(self, theta: PyTree, a: Array) -> Array:
         fields = self._own_fields(theta, self._covariates())
-        return (fields * self.vectors(jnp.atleast_1d(a))).sum(0)
+        return total(fields * self.vectors(jnp.atleast_1d(a)))
 
     def log_density(self, theta: PyTree, x: Array) -> Array:
         theta, x = self.check(theta), self.one_observation(x)
@@ -195,13 +196,13 @@ class GraphField(CountingField):
         graph, types = self.structure, len(self.type_names or [0])
         vectors = self.vectors(jnp.asarray(x)).T * (1 if self.mask is None else self.mask[:, None])
         dtype = jnp.int32 if self.edge_weights is None else jnp.result_type(self.edge_weights)
-        total = jnp.zeros((self.num_sites, types, vectors.shape[1]), dtype)
+        sums = jnp.zeros((self.num_sites, types, vectors.shape[1]), dtype)
         for own, other in (graph.first, graph.second), (graph.second, graph.first):
             added = follow(vectors.astype(jnp.int8), other).astype(dtype)
             added = added if self.edge_weights is None else added * self.edge_weights[:, None]
-            entries = total.at[own, 0 if self.edge_types is None else self.edge_types]
-            total = entries.add(added, mode="promise_in_bounds", wrap_negative_indices=False)
-        return Context(jnp.moveaxis(total, 0, -1), self._covariates())
+            entries = sums.at[own, 0 if self.edge_types is None else self.edge_types]
+            sums = entries.add(added, mode="promise_in_bounds", wrap_negative_indices=False)
+        return Context(jnp.moveaxis(sums, 0, -1), self._covariates())
 
     def shifted(
         self, context: Context, bonds: tuple[Array, Array], old: Array, new: Array
@@ -218,7 +219,7 @@ class GraphField(CountingField):
 
     def logits(self, theta: PyTree, context: Context) -> Array:
         """(labels, sites): the conditional log densities, up to a constant for each site."""
-        pulls = (theta["coupling"].reshape(-1, 1, 1) * context.neighbours).sum(0)
+        pulls = total(theta["coupling"].reshape(-1, 1, 1) * context.neighbours)
         fields = pulls + self._own_fields(theta, context.covariates)
         return fields if self.label_axis else fields * self.support.points[:, None]
 

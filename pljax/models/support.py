@@ -1,5 +1,6 @@
 """The values that one site can take."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -45,8 +46,8 @@ class Discrete(eqx.Module):
 
     def log_integral(self, logit: Logit) -> Array:
         """log Σ exp(logit(value)), for every site at once."""
-        peak, total = normaliser(logit, self.points)
-        return peak + jnp.log(total)
+        peak, mass = normaliser(logit, self.points)
+        return peak + jnp.log(mass)
 
     def contains(self, x: Array) -> Array:
         found = x == self.values[0]
@@ -116,8 +117,8 @@ class Interval(eqx.Module):
         lower, upper, _ = jax.lax.while_loop(lambda carry: carry[2] > 0, zoom, whole)
         nodes, weights = np.polynomial.legendre.leggauss(self.order)
         columns = ((nodes + 1) / 2).astype(self.dtype), np.log(weights / 2).astype(self.dtype)
-        peak, total = normaliser(lambda u, w: logit(lower + (upper - lower) * u) + w, *columns)
-        return peak + jnp.log(total * (upper - lower))
+        peak, mass = normaliser(lambda u, w: logit(lower + (upper - lower) * u) + w, *columns)
+        return peak + jnp.log(mass * (upper - lower))
 
     def _zoom(self, logit: Logit, lower: Array, upper: Array) -> tuple[Array, Array]:
         cells = self.order // 2
@@ -172,3 +173,23 @@ def normaliser(logit: Logit, *columns: np.ndarray) -> tuple[Array, Array]:
         lambda peak, *row: jnp.maximum(peak, jax.lax.stop_gradient(logit(*row))), LOWEST, *columns
     )
     return peak, fold(lambda total, *row: total + jnp.exp(logit(*row) - peak), 0.0, *columns)
+
+
+def total(values: Array, axis: int = 0, combine: Callable[..., Array] = jnp.add) -> Array:
+    """A sum along an axis. A short one is unrolled, as XLA fuses additions but not reductions."""
+    if values.shape[axis] > UNROLLED:
+        return combine.reduce(values, axis)  # pyright: ignore[reportFunctionMemberAccess]
+    return functools.reduce(combine, jnp.unstack(values, axis=axis))
+
+
+def log_softmax(logits: Array) -> Array:
+    """Along the first axis."""
+    shifted = logits - jax.lax.stop_gradient(total(logits, 0, jnp.maximum))
+    return shifted - jnp.log(total(jnp.exp(shifted)))
+
+
+def softmax(logits: Array) -> Array:
+    if len(logits) == 2:
+        return jax.nn.sigmoid(logits - logits[::-1])
+    weights = jnp.exp(logits - jax.lax.stop_gradient(total(logits, 0, jnp.maximum)))
+    return weights / total(weights)
