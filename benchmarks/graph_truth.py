@@ -20,7 +20,9 @@ def agreements(edges: np.ndarray, x: np.ndarray) -> np.ndarray:
 def draws(model: pljax.models.IsingGraph, coupling: float, count: int) -> np.ndarray:
     start, key = np.ones(model.shape), jax.random.key(1)
     theta = {"coupling": coupling}
-    return np.asarray(pljax.samplers.sample(model, theta, key=key, draws=count, init=start, sweeps=120))
+    return np.asarray(
+        pljax.samplers.sample(model, theta, key=key, draws=count, init=start, sweeps=120)
+    )
 
 
 class Likelihood:

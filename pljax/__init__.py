@@ -5,6 +5,8 @@ from pljax._warnings import ConvergenceWarning
 from pljax.estimators import Fit
 from pljax.io.fits import load
 from pljax.io.images import read_image
+from pljax.io.networks import read_network
+from pljax.io.tables import read_table
 from pljax.models.network import Network
 
 __all__ = [
@@ -15,5 +17,7 @@ __all__ = [
     "load",
     "models",
     "read_image",
+    "read_network",
+    "read_table",
     "samplers",
 ]

@@ -7,6 +7,7 @@ from pljax.estimators.fit import Fit
 from pljax.estimators.likelihood import log_likelihood
 from pljax.estimators.penalties import group, l1, l2
 from pljax.estimators.pseudo import pseudo_likelihood
+from pljax.estimators.resampling import bootstrap
 from pljax.estimators.status import Status
 from pljax.estimators.stochastic import cd, ee
 
@@ -14,6 +15,7 @@ __all__ = [
     "Fit",
     "Status",
     "adaptive_pl",
+    "bootstrap",
     "cd",
     "contrastive_loss",
     "ee",

@@ -186,6 +186,16 @@ class Fit(eqx.Module):
         names, columns = summary.table(self)
         return pandas.DataFrame(columns, index=pandas.Index(names, name="parameter"))
 
+    def to_network(self) -> Any:
+        """The fitted graph, as a `Network`."""
+        network = self._model().to_network(self.theta)
+        if network is None:
+            raise ValueError(f"the parameters of {self.model.describe()} do not define a graph")
+        return network
+
+    def to_networkx(self) -> Any:
+        return self.to_network().to_networkx()
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its data to one file, which `pljax.load` reads."""
         from pljax.io import fits

@@ -109,8 +109,8 @@ def moments(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slope (K, p, p) of each class's score, and their covariance (K, p, K, p).
 
-    `weights` are (K − 1, near sites), and the last class is that of the pair scores. `shares` are how
-    many sites each probe stands for.
+    `weights` are (K − 1, near sites), and the last class is that of the pair scores. `shares` are
+    how many sites each probe stands for.
     """
     labels, probes = len(scene.model.support.values), reach.probes
     scene = jax.device_put(to_host(scene, np.float32))

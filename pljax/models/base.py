@@ -179,6 +179,10 @@ class Model(eqx.Module):
         """For parameters whose entries have names: those along each axis."""
         return {}
 
+    def to_network(self, theta: PyTree) -> Any:
+        """The graph that θ stands for, as a `Network` with any "weight" on its edges; or None."""
+        return None
+
     def describe(self) -> str:
         return f"{type(self).__name__} {'×'.join(map(str, self.shape))}"
 

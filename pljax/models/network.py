@@ -153,6 +153,13 @@ class Network(eqx.Module):
             "edge_attributes": self.edge_columns,
         }
 
+    def to_frame(self) -> Any:
+        """A data frame with a row for each edge."""
+        import pandas
+
+        source, target = self.names[np.asarray(self.edges)].T
+        return pandas.DataFrame({"source": source, "target": target, **self.edge_attributes})
+
     def to_networkx(self) -> Any:
         import networkx
 
