@@ -3,7 +3,8 @@
 The loop solves mean d(θ) = 0, where d is a chain's statistics minus the data's. It works in
 rounds. While a Newton step on d is longer than a standard error it takes the step, and the
 rounds so far are burn-in. After that it averages θ over the rounds, nudging each against the
-mean of d so far, until the Monte Carlo error is a small part of the standard error.
+mean of d so far, until the Monte Carlo error is a small part of the standard error. An equation may
+instead have θ held still for that part, and the estimate is then one step from a single long run.
 """
 
 import abc
@@ -38,6 +39,9 @@ class Equation(abc.ABC):
 
     sweeps_per_step = 1
     fewest_steps = 48  # to be averaged, however good fewer look
+    first_round = FIRST_ROUND
+    reach = REACH
+    holds_still = False  # for chains so slow that they would lag behind the nudges
 
     @abc.abstractmethod
     def draw(self, vector: np.ndarray, steps: int) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -71,7 +75,7 @@ def approximate(
     equation: Equation, start: np.ndarray, metric: np.ndarray, tolerance: float, budget: int
 ) -> Outcome:
     """`metric` measures steps against `TRUST`; `tolerance` is the Monte Carlo error to reach."""
-    size, vector, steps = len(start), start, FIRST_ROUND
+    size, vector, steps = len(start), start, equation.first_round
     thetas, differences = np.empty((0, size)), np.empty((0, size))
     kept: list[np.ndarray] = []
     last_move, gain = np.zeros(size), 1.0
@@ -103,14 +107,14 @@ def approximate(
         distance = np.sqrt(max(2 * (height - depth), 0) / size)
         t_ratio = np.abs(gradient) / np.sqrt(np.maximum(np.diagonal(spread), 1e-300))
         shrink = min(1, TRUST / np.sqrt(max(step @ metric @ step, 1e-300)))
-        near = distance <= REACH and shrink == 1
+        near = distance <= equation.reach and shrink == 1
 
         is_last = len(thetas) >= budget
         shortfall = max(equation.fewest_steps, 12 * patience) / count
         if is_last or (near and shortfall <= 1):
             verdict = _judge(equation, reading, centre, step, metric, tolerance)
             status, suspect, covariance, error, needed = verdict
-            is_rough = needed > 1 or t_ratio.max() >= T_RATIO_LIMIT
+            is_rough = needed > 1 or (t_ratio.max() >= T_RATIO_LIMIT and not equation.holds_still)
             if shortfall > 1 or (status == Status.CONVERGED and is_rough):
                 status = Status.OUT_OF_SWEEPS
             shortfall = max(shortfall, needed)
@@ -125,6 +129,8 @@ def approximate(
 
         if near:
             steps = int(np.ceil(count * np.clip(1.05 * shortfall - 1, 0.12, 1.5)))
+            if equation.holds_still:
+                continue
             # Overshoot, so that the mean of θ lands on the estimate and the mean of d on zero.
             lead = step * count / steps
             while surrogate(step + lead)[0] - depth > size * REACH**2 / 2:
@@ -136,7 +142,8 @@ def approximate(
             gain = max(gain / 2, 0.25) if reverses else min(gain * 1.5, 1.0)
             last_move = step * min(shrink, gain)
             vector, kept = centre + last_move, []
-            steps = held if shrink < 1 and not reverses else int(np.ceil(held * 1.25))
+            growth = 2 if equation.holds_still and distance <= REACH else 1.25
+            steps = held if shrink < 1 and not reverses else int(np.ceil(held * growth))
 
 
 def _judge(

@@ -1,5 +1,6 @@
 """Contrastive divergence (Hinton 2002): a few sweeps from the data leave its statistics alone."""
 
+import abc
 from typing import Any
 
 import jax
@@ -95,43 +96,22 @@ def _contrast(
 
 
 class ContrastiveEquation(Equation):
-    def __init__(
-        self,
-        coordinates: Coordinates,
-        theta: PyTree,
-        data: Observations,
-        stream: Stream,
-        progress: Progress,
-        kernel: str,
-        sweeps: int,
-    ) -> None:
-        self.coordinates, self.x, self.sweeps_per_step = coordinates, as_state(data), sweeps
-        mover = kernel_for_rows(coordinates.model, theta, data, kernel)
-        chains = count_chains(data.x.size)
-        # Parts this thick are out of each other's reach within the sweeps, unless clusters move.
-        self.local = kernel not in ("cluster", "auto") or data.rows > 1
-        measure = statistics_in_parts(mover, chains, PARTS, depth=8 * sweeps)
-        self.recorder = Recorder(mover, chains, measure, progress)
-        self.recorder.run = begin_at(mover, self.x, stream, chains)
-        self.origin = self.recorder.run.state
-        self.target: np.ndarray | None = None
-        self.known: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+    """d is the change in the statistics over a few sweeps from the data, which are `origin`."""
 
-    def _of_data(self, theta: PyTree) -> np.ndarray:
-        if self.target is None or not self.coordinates.model.is_linear:
-            recorder = self.recorder
-            self.target = np.asarray(
-                measure_at(recorder.kernel, recorder.measure, self.x, theta), float
-            )
-        return self.target
+    origin: Any
+    local: bool = False  # whether only adjacent parts are correlated
+    known: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
-    def _from(self, origin: PyTree, theta: PyTree, steps: int) -> np.ndarray:
-        return self.recorder.record(theta, steps, origin=origin, sweeps=self.sweeps_per_step)
+    @abc.abstractmethod
+    def of_data(self, vector: np.ndarray) -> np.ndarray:
+        """The statistics, as (chains or one, parts, free coordinates)."""
+
+    @abc.abstractmethod
+    def sweep(self, origin: Any, vector: np.ndarray, steps: int) -> tuple[np.ndarray, Any]:
+        """The statistics after each of `steps` fresh starts from `origin`, and the last state."""
 
     def draw(self, vector: np.ndarray, steps: int) -> tuple[np.ndarray, list[np.ndarray]]:
-        theta = as_floats(self.coordinates.theta(vector))
-        changes = self._from(self.origin, theta, steps) - self._of_data(theta)
-        changes = self.coordinates.pull_back(vector, changes)
+        changes = self.sweep(self.origin, vector, steps)[0] - self.of_data(vector)
         return changes.sum(2).mean(1), [changes]
 
     def read(self, centre: np.ndarray, offsets: np.ndarray, *records: np.ndarray) -> Reading:
@@ -152,13 +132,12 @@ class ContrastiveEquation(Equation):
         """
         if self.known is not None and (gap := vector - self.known[0]) @ hessian @ gap < len(gap):
             return self.known[1:]
-        theta = as_floats(self.coordinates.theta(vector))
-        state, before, forks, wanted = self.origin, self._of_data(theta), [], 16
+        state, before, forks, wanted = self.origin, self.of_data(vector), [], 16
         while True:
             while len(forks) < wanted:
-                after = self._from(state, theta, 2)
-                forks.append(self.coordinates.pull_back(vector, after - before))
-                state, before = self.recorder.run.state, after[1]
+                after, state = self.sweep(state, vector, 2)
+                forks.append(after - before)
+                before = after[1]
             first, second = np.swapaxes(forks, 0, 1)
             sums, gaps = (
                 Moments(both, local=self.local) for both in (first + second, first - second)
@@ -172,3 +151,39 @@ class ContrastiveEquation(Equation):
                 self.known = vector, slope, spread
                 return slope, spread
             wanted += wanted // 2
+
+
+class SiteContrast(ContrastiveEquation):
+    def __init__(
+        self,
+        coordinates: Coordinates,
+        theta: PyTree,
+        data: Observations,
+        stream: Stream,
+        progress: Progress,
+        kernel: str,
+        sweeps: int,
+    ) -> None:
+        self.coordinates, self.x, self.sweeps_per_step = coordinates, as_state(data), sweeps
+        mover = kernel_for_rows(coordinates.model, theta, data, kernel)
+        chains = count_chains(data.x.size)
+        # Parts this thick are out of each other's reach within the sweeps, unless clusters move.
+        self.local = kernel not in ("cluster", "auto") or data.rows > 1
+        measure = statistics_in_parts(mover, chains, PARTS, depth=8 * sweeps)
+        self.recorder = Recorder(mover, chains, measure, progress)
+        self.recorder.run = begin_at(mover, self.x, stream, chains)
+        self.origin = self.recorder.run.state
+        self.target: np.ndarray | None = None
+
+    def of_data(self, vector: np.ndarray) -> np.ndarray:
+        if self.target is None or not self.coordinates.model.is_linear:
+            recorder, theta = self.recorder, as_floats(self.coordinates.theta(vector))
+            self.target = np.asarray(
+                measure_at(recorder.kernel, recorder.measure, self.x, theta), float
+            )
+        return self.coordinates.pull_back(vector, self.target)
+
+    def sweep(self, origin: Any, vector: np.ndarray, steps: int) -> tuple[np.ndarray, Any]:
+        theta = as_floats(self.coordinates.theta(vector))
+        after = self.recorder.record(theta, steps, origin=origin, sweeps=self.sweeps_per_step)
+        return self.coordinates.pull_back(vector, after), self.recorder.run.state

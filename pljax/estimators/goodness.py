@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from pljax._tracing import Array, PyTree, jit
+from pljax.estimators.ergm.features import compare
 from pljax.estimators.replicates import replicates
 from pljax.models import Model
+from pljax.models.ergm.model import is_network
 from pljax.models.lattice import Lattice
 from pljax.models.observations import Observations
 from pljax.samplers.drawing import require_count
@@ -30,6 +32,7 @@ class Goodness:
     names: list[str]
     observed: np.ndarray
     simulated: np.ndarray
+    panels: dict[str, int] | None = None  # the distributions that the first features make up
 
     @property
     def p_values(self) -> np.ndarray:
@@ -48,9 +51,9 @@ class Goodness:
         return pandas.DataFrame(columns | {"p": self.p_values}, index=pandas.Index(self.names))
 
     def plot(self) -> "Figure":
-        from pljax.plots.goodness import plot_goodness
+        from pljax.plots import distributions, goodness
 
-        return plot_goodness(self)
+        return (distributions.plot_distributions if self.panels else goodness.plot_goodness)(self)
 
     def __repr__(self) -> str:
         return self.to_frame().to_string(float_format="{:.4g}".format)
@@ -59,6 +62,8 @@ class Goodness:
 def goodness_of_fit(
     model: Model, theta: PyTree, data: Observations, key: Array, draws: int | None
 ) -> Goodness:
+    if is_network(model):
+        return Goodness(*compare(model, theta, data.x[0], key, draws))
     draws = int(np.clip(SITES_IN_ALL // data.x.size, *DRAWS)) if draws is None else draws
     require_count("draws", draws)
     batches = -(-draws // max(1, SITES_AT_ONCE // data.x.size))

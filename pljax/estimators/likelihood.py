@@ -1,6 +1,7 @@
 """The log-likelihood itself, by thermodynamic integration (Gelman and Meng 1998)."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,11 @@ from pljax._tracing import Array, PyTree, as_floats, jit, precision
 from pljax.estimators import enumeration
 from pljax.estimators.chains import Chains
 from pljax.estimators.coordinates import Coordinates
+from pljax.estimators.ergm.bridge import Bridge
+from pljax.estimators.ergm.design import as_data
 from pljax.estimators.moments import Moments
 from pljax.models import Model
+from pljax.models.ergm.model import is_network, refuse
 from pljax.models.observations import Observations, observe
 from pljax.models.tempered import temper
 from pljax.samplers.drawing import require_finite
@@ -66,6 +70,9 @@ def log_likelihood(
     Exact for up to 2²⁰ states. Otherwise it integrates the mean log density along the powers of
     the density from 0 to 1, which needs a key; four times the `effort` halves the error.
     """
+    if is_network(model):
+        refuse(mask=mask, observed=observed, inputs=inputs, row_weights=row_weights)
+        return log_likelihood_of(model, theta, as_data(model.ties_of(x)), key, effort)
     data = observe(model, x, mask=mask, observed=observed, inputs=inputs, row_weights=row_weights)
     return log_likelihood_of(model, theta, data, key, effort)
 
@@ -75,6 +82,12 @@ def log_likelihood_of(
 ) -> LogLikelihood:
     if not effort > 0:
         raise ValueError(f"effort must be positive; got {effort!r}")
+    if is_network(model):
+        with Progress("log-likelihood", "proposals") as progress:
+            bridge = Bridge(model, theta, data.x[0], key, progress, effort)
+            value, error = _integrate(bridge) if bridge.is_needed else (0.0, 0.0)
+        error = math.hypot(error, bridge.base_error)
+        return LogLikelihood(bridge.base - value, error, len(model.names), model.num_dyads)
     checked, row = model.check(theta), data.take(0)
     require_finite(row.bind(model), checked, row.x)
     vector = Coordinates(model, checked).vector(checked)
@@ -145,7 +158,7 @@ class _Path:
         return moments  # pyright: ignore
 
 
-def _integrate(path: _Path) -> tuple[float, float]:
+def _integrate(path: Callable[[float], tuple[float, float]]) -> tuple[float, float]:
     """Adaptive Simpson's rule, which splits a panel while its own error outweighs the noise."""
     panels = [(i / PANELS, 1 / PANELS) for i in range(PANELS)]
     while True:

@@ -3,36 +3,36 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pljax._loop import Progress
-from pljax._tracing import Array, PyTree, as_floats, is_traced, jit, map_floats, to_host
+from pljax._tracing import Array, PyTree, as_floats, jit, map_floats, to_host
 from pljax.estimators import published, surrogates
-from pljax.estimators.approximation import Equation, Outcome, approximate
+from pljax.estimators.approximation import Equation, approximate
 from pljax.estimators.ascent import ascend
 from pljax.estimators.chains import Chains
-from pljax.estimators.contrastive import ContrastiveEquation
+from pljax.estimators.contrastive import SiteContrast
 from pljax.estimators.coordinates import Coordinates
 from pljax.estimators.equilibrium import LikelihoodEquation
-from pljax.estimators.fit import PENALISED, UNFINISHED, WEIGHTS, Fit, Trace, announced
+from pljax.estimators.ergm import fitting as networks
+from pljax.estimators.fit import PENALISED, UNFINISHED, WEIGHTS, Fit, announced
+from pljax.estimators.outcomes import as_fit, confronted
 from pljax.estimators.penalties import as_penalty
 from pljax.estimators.problem import Problem
 from pljax.estimators.pseudo import pseudo_loss
+from pljax.estimators.request import TOLERANCE, Request
 from pljax.estimators.solving import in_order, starting_point
 from pljax.estimators.status import Status
 from pljax.models import Model
+from pljax.models.ergm.model import is_network, refuse
 from pljax.models.observations import Observations, observe
 from pljax.samplers.choice import check_name
 from pljax.samplers.drawing import require_count
-from pljax.samplers.random import Stream
 
 PILOT_STEPS = 6  # towards the pseudo-likelihood estimate, which need not exist
-AGREEMENT = 0.5  # in standard errors, or five Monte Carlo tolerances
 PUBLISHED_SWEEPS = 64_000
 CD_STEPS = 20_000
-TRACE_ROWS = 4096
 
 
 def ee(
@@ -45,7 +45,7 @@ def ee(
     observed: Any = None,
     inputs: PyTree = None,
     start: PyTree = None,
-    tolerance: float = 0.1,
+    tolerance: float | None = None,
     max_sweeps: int | None = None,
     rule: str = "newton",
     kernel: str = "auto",
@@ -60,13 +60,14 @@ def ee(
 
     Args:
         start: the θ to start from; by default a rough pseudo-likelihood estimate.
-        tolerance: the Monte Carlo error to reach, in standard errors.
+        tolerance: the Monte Carlo error to reach, in standard errors; by default 0.1, or
+            0.2 for a network with over half a million ties.
         max_sweeps: when to give up.
         rule: "newton", or one of the published rules, "2018" and "2019".
         kernel: as in `samplers.sample`.
         init: a state to start the chains at, such as `x`.
-        penalty, optimizer: as in `mple`. With either, or for a network, an optax optimiser
-            follows the gradient, and there are no standard errors.
+        penalty, optimizer: as in `mple`. With either, or for a neural network, an optax
+            optimiser follows the gradient, and there are no standard errors.
 
     A run with its own rule, kernel or init counts as converged only if a default run agrees.
 
@@ -77,11 +78,16 @@ def ee(
     >>> fit.converged and bool(abs(fit.theta["coupling"] - 0.3) < 4 * fit.se["coupling"])
     True
     """
+    request, rule = Request.checked("ee", key, tolerance, max_sweeps), str(rule)
+    if is_network(model):
+        refuse(mask=mask, observed=observed, inputs=inputs, row_weights=row_weights, init=init)
+        refuse(penalty=penalty, optimizer=optimizer, rule=None if rule == "newton" else rule)
+        return announced(networks.equilibrium(request, model, x, start, kernel))
     data = observe(model, x, mask=mask, observed=observed, inputs=inputs, row_weights=row_weights)
-    rule = str(rule)
     if rule not in ("newton", *published.RULES):
         raise ValueError(f"rule must be one of {('newton', *published.RULES)}; got {rule!r}")
-    job = _Job("ee", model, data, key, start, tolerance, max_sweeps, kernel, penalty, optimizer)
+    check_name(model, kernel)
+    job = _Job(request, model, data, start, penalty, optimizer)
     if rule != "newton" and (job.by_gradient or observed is not None or not model.is_linear):
         raise ValueError("the published rules need a built-in model, complete data and no penalty")
     if init is not None:
@@ -100,7 +106,7 @@ def cd(
     mask: Any = None,
     inputs: PyTree = None,
     start: PyTree = None,
-    tolerance: float = 0.1,
+    tolerance: float | None = None,
     max_sweeps: int | None = None,
     kernel: str | None = None,
     penalty: Any = None,
@@ -114,15 +120,23 @@ def cd(
     The other keywords are those of `ee`.
     """
     require_count("sweeps", sweeps)
+    request = Request.checked("cd", key, tolerance, max_sweeps)
+    if is_network(model):
+        refuse(mask=mask, inputs=inputs, penalty=penalty, optimizer=optimizer)
+        plan = request, model, x, start, kernel or "auto"
+        return announced(
+            networks.equilibrium(*plan) if persistent else networks.contrastive(*plan, int(sweeps))
+        )
     data = observe(model, x, mask=mask, inputs=inputs)
     kernel = kernel or ("auto" if persistent else "gibbs")
-    job = _Job("cd", model, data, key, start, tolerance, max_sweeps, kernel, penalty, optimizer)
+    check_name(model, kernel)
+    job = _Job(request, model, data, start, penalty, optimizer)
     if persistent:
         return announced(job.equilibrium("newton", kernel, None))
     with Progress("cd") as progress:
         plan = job.coordinates, job.theta, data, job.stream.fork(3), progress, kernel, int(sweeps)
         budget = CD_STEPS if max_sweeps is None else max(1, max_sweeps // sweeps)
-        return announced(job.run(ContrastiveEquation(*plan), budget))
+        return announced(job.run(SiteContrast(*plan), budget))
 
 
 @functools.cache
@@ -133,34 +147,22 @@ def _adam() -> Any:
 
 
 class _Job:
-    """What one call of a stochastic estimator works with."""
+    """The start, the chains and the loop of one call of a stochastic estimator."""
 
     def __init__(
         self,
-        method: str,
+        request: Request,
         model: Model,
         data: Observations,
-        key: Array,
         start: PyTree,
-        tolerance: float,
-        max_sweeps: int | None,
-        kernel: str,
         penalty: Any,
         optimizer: Any,
     ) -> None:
-        check_name(model, kernel)
-        if max_sweeps is not None:
-            require_count("max_sweeps", max_sweeps)
-        if not 0 < tolerance <= 1:
-            raise ValueError(f"tolerance must be above 0 and at most 1; got {tolerance!r}")
         theta, probe = starting_point(model, data, start)
-        if is_traced(model, data, theta, probe, key, jax.device_put(0)):
-            raise TypeError(
-                f"{method} decides on the host when to stop, so it cannot run under jit, vmap or "
-                "grad; use contrastive_loss there"
-            )
-        self.method, self.model, self.data, self.stream = method, model, data, Stream.of(key)
-        self.tolerance, self.max_sweeps = tolerance, max_sweeps
+        request.require_eager(model, data, theta, probe)
+        self.model, self.data = model, data
+        self.method, self.stream, tolerance, self.max_sweeps = request
+        self.tolerance = tolerance or TOLERANCE
         self.coordinates = Coordinates(model, theta)
         self.problem = Problem(
             pseudo_loss(model, data, theta, rough=True), as_penalty(penalty), self.coordinates
@@ -205,7 +207,8 @@ class _Job:
                 budget = self.max_sweeps or max(fair, PUBLISHED_SWEEPS)
                 plan = self.coordinates, self.start, reference, self.tolerance, budget
                 outcome = published.follow(rule, own, *plan)
-        return self._fit(_confronted(outcome, reference, self.tolerance), 1)
+        outcome = confronted(outcome, reference, self.tolerance)
+        return as_fit(outcome, self.method, self.coordinates, self.data)
 
     def run(self, equation: Equation, budget: int) -> Fit:
         start = self.start
@@ -217,43 +220,7 @@ class _Job:
                 plan = np.int32(status), self.method, self.data, self.undefined or UNFINISHED
                 return Fit(self.model, in_order(self.model, theta), *plan)
         outcome = approximate(equation, start, self.metric, self.tolerance, budget)
-        return self._fit(outcome, equation.sweeps_per_step)
-
-    def _fit(self, outcome: Outcome, sweeps_per_step: int) -> Fit:
-        coordinates, layout = self.coordinates, self.coordinates.full
-        lift = np.asarray(coordinates.jacobian(outcome.vector), float)
-        rows = np.unique(np.linspace(0, len(outcome.thetas) - 1, TRACE_ROWS).astype(int))
-        trace = Trace(
-            (rows + 1) * sweeps_per_step,
-            layout.ravel(coordinates.theta(outcome.vector))
-            + (outcome.thetas[rows] - outcome.vector) @ lift.T,
-            outcome.differences[rows] @ lift.T,
-            np.int64(outcome.burn_in * sweeps_per_step),
-        )
-        return Fit(
-            self.model,
-            in_order(self.model, to_host(coordinates.theta(outcome.vector))),
-            np.int32(outcome.status),
-            self.method,
-            self.data,
-            lift @ outcome.covariance @ lift.T,
-            np.int32(np.abs(lift @ outcome.suspect).argmax()),
-            mc_error=layout.unravel(np.sqrt(np.abs(np.diagonal(lift @ outcome.error @ lift.T)))),
-            t_ratio=layout.unravel(np.abs(lift) @ outcome.t_ratio),
-            trace=trace,
-        )
-
-
-def _confronted(outcome: Outcome, reference: Outcome, tolerance: float) -> Outcome:
-    """A chain that is stuck looks converged from inside, so only another run can vouch for it."""
-    if outcome.status != Status.CONVERGED:
-        return outcome
-    if reference.status != Status.CONVERGED:
-        return outcome._replace(status=reference.status, suspect=reference.suspect)
-    gaps = np.abs(outcome.vector - reference.vector) / np.sqrt(np.diagonal(reference.covariance))
-    if gaps.max() <= max(AGREEMENT, 5 * tolerance):
-        return outcome._replace(covariance=reference.covariance)
-    return outcome._replace(status=Status.CONTRADICTED, suspect=gaps)
+        return as_fit(outcome, self.method, self.coordinates, self.data, equation.sweeps_per_step)
 
 
 @jit

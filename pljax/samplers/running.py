@@ -88,7 +88,7 @@ def _piloting(kernel: Kernel, theta: PyTree) -> Body:
         latest = stop_gradient(kernel.monitors(theta, pilot.run.state)).astype(jnp.float32)
         records = jnp.concatenate([pilot.records[1:], latest[None]])
         full = ~pilot.settled & (pilot.age == len(pilot.records) * pilot.spacing)
-        settled = pilot.settled | (full & _forgetful(records))
+        settled = pilot.settled | (full & is_forgetful(records))
         spacing = jnp.where(full & ~settled, 2 * pilot.spacing, pilot.spacing)
         return _Pilot(pilot.run, records, spacing, jnp.where(full, 0, pilot.age), settled)
 
@@ -100,14 +100,14 @@ def _piloting(kernel: Kernel, theta: PyTree) -> Body:
     return going, step
 
 
-def _forgetful(records: Array) -> Array:
+def is_forgetful(records: Array) -> Array:
     """Centred on the mean of all chains, so that drift and disagreement both show as memory."""
     centred = records - records[:1, :1]
     centred -= centred.mean((0, 1))
-    variance = jnp.mean(centred**2, (0, 1))
+    variance = (centred**2).mean((0, 1))
 
     def below(lag: int, limit: float) -> Array:
-        return jnp.all(jnp.mean(centred[lag:] * centred[:-lag], (0, 1)) <= limit * variance)
+        return ((centred[lag:] * centred[:-lag]).mean((0, 1)) <= limit * variance).all()
 
     half = len(records) // 2
     return below(1, 0.4) & below(half, 0.03 + 3 / (half * records.shape[1]) ** 0.5)

@@ -1,0 +1,1 @@
+"""Exponential random graph models: terms, their change statistics, and sparse storage."""
