@@ -1,0 +1,1 @@
+"""Learning Bayesian networks from tables with holes."""

@@ -1,0 +1,1 @@
+"""Bayesian networks: the model, its graph, and the tables that it describes."""

@@ -1,0 +1,1 @@
+"""What a Bayesian network says about the holes in a table."""
