@@ -1,0 +1,1 @@
+"""Fits of Hüsler-Reiss models: the clusterpath and extremal graphs."""

@@ -1,0 +1,65 @@
+"""The quadratic ½·Σ cᵢⱼ·d²ᵢⱼ(X), and Newton systems that it dominates.
+
+It is the squared fusion penalty, and nearly the Hessian of the smoothed unsquared one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pljax.estimators.extremes.newton import Operator, Point, hollow
+
+SPARSE_SHARE = 0.06  # of non-zero entries, below which a sparse product is the faster
+
+
+class Coupling:
+    def __init__(self, weights: np.ndarray) -> None:
+        from scipy.sparse import csr_array
+
+        self.weights, self.degrees = weights, weights.sum(1)
+        self.laplacian = np.diag(self.degrees) - weights
+        is_sparse = np.count_nonzero(weights) < SPARSE_SHARE * weights.size
+        self._laplacian: Any = csr_array(self.laplacian) if is_sparse else self.laplacian
+
+    def __call__(self, entries: np.ndarray) -> np.ndarray:
+        """A matrix whose `hollow` part is the gradient at `entries`."""
+        product = self._laplacian @ entries
+        product -= self.weights * entries
+        return product
+
+    def preconditioner(self, point: Point) -> Operator:
+        """Roughly the inverse Hessian of the likelihood plus this, whichever is the stiffer.
+
+        The main part is diagonal in the basis that diagonalises both Σ and the Laplacian. It
+        wrongly couples Θ's diagonal too, which two more parts repair: one is exact for steps
+        Xᵢⱼ = uᵢ + uⱼ, which move the diagonal most, and one for steps in a single entry.
+        """
+        from scipy.linalg import eigh, inv
+
+        covariance, size = point.covariance, len(self.weights)
+        lifted = covariance + covariance.trace() / size**2
+        stiffness, basis = eigh(self.laplacian, lifted, check_finite=False)
+        basis -= basis.mean(0)
+        stiffness = np.outer(np.maximum(stiffness, 0), (basis**2).sum(0))
+        gains = 2 / (2 + stiffness + stiffness.T)
+
+        squares = covariance**2
+        sums = squares.sum(0)
+        shifts = size**2 * squares + size * (sums[:, None] + sums) + sums.sum()
+        shifts += (size - 2) * self.laplacian
+        shifts = 2 * inv(shifts + 1e-12 * np.diag(shifts.diagonal()), check_finite=False)
+
+        others = np.maximum(self.degrees[:, None] - self.weights, 0)
+        singles = 0.5 / (point.fitted**2 + others + others.T + np.eye(size))
+        # 32 bits halve the cost, and an approximate inverse needs no more.
+        basis, gains = basis.astype(np.float32), gains.astype(np.float32)
+
+        def precondition(residual: np.ndarray) -> np.ndarray:
+            inner = basis.T @ residual.astype(np.float32) @ basis
+            inner *= gains
+            step = singles * residual
+            step += basis @ inner @ basis.T
+            step += shifts @ (2 * residual.sum(1))
+            return hollow(step)
+
+        return precondition

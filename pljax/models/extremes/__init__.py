@@ -1,0 +1,1 @@
+"""Hüsler-Reiss models of multivariate extremes, and the data that they describe."""
