@@ -1,7 +1,6 @@
 """The Ising lattice beside its peers: `python -m benchmarks.ising [section ...]`."""
 
 import functools
-import importlib.util
 import json
 import math
 import os
@@ -11,7 +10,6 @@ import sys
 import tempfile
 import time
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ import numpy as np
 
 import pljax
 from benchmarks.harness import REFERENCE, report_rates, run, seconds, warm_medians
+from benchmarks.thrml_peer import HAS_THRML, thrml_job
 from pljax import estimators, models, samplers
 from pljax.cli import BUNDLED_IMAGE
 from tests import oracles
@@ -42,26 +41,6 @@ def textbook(x: jax.Array, key: jax.Array, sweeps: int) -> jax.Array:
         return jnp.where(flips, -x, x)
 
     return jax.lax.fori_loop(0, 2 * sweeps, half, x)
-
-
-def thrml_job(side: int, sweeps: int) -> Callable[[], Any]:
-    import thrml
-    from thrml.models import IsingEBM, IsingSamplingProgram
-
-    nodes = [thrml.SpinNode() for _ in range(side**2)]
-    index = np.arange(side**2).reshape(side, side)
-    ends = [(index[1:], index[:-1]), (index[:, 1:], index[:, :-1])]
-    edges = [(nodes[a], nodes[b]) for u, v in ends for a, b in zip(u.flat, v.flat, strict=True)]
-    model = IsingEBM(nodes, edges, jnp.zeros(side**2), jnp.ones(len(edges)), jnp.array(COUPLING))
-    colours = np.indices((side, side)).sum(0) % 2
-    blocks = [thrml.Block([nodes[i] for i in index[colours == c]]) for c in (0, 1)]
-    program, schedule = (
-        IsingSamplingProgram(model, blocks, []),
-        thrml.SamplingSchedule(sweeps, 1, 1),
-    )
-    start = [jnp.ones(len(block), bool) for block in blocks]
-    job = jax.jit(lambda key, start: thrml.sample_states(key, program, schedule, start, [], blocks))
-    return lambda: job(KEY, start)
 
 
 def sweeps(_: Namespace) -> None:
@@ -86,8 +65,10 @@ def sweeps(_: Namespace) -> None:
         "gibbs": ours("gibbs"),
         "textbook JAX": (lambda: textbook(x, KEY, 3), 3 * SITES),
     }
-    if importlib.util.find_spec("thrml"):
-        jobs["THRML, 500×500"] = thrml_job(500, 200), 200 * 500**2
+    if HAS_THRML:
+        edges = np.transpose(models.IsingLattice((500, 500)).graph.all_ends())
+        colours = np.indices((500, 500)).sum(0).ravel() % 2
+        jobs["THRML, 500×500"] = thrml_job(edges, colours, COUPLING, 200), 200 * 500**2
     rates = report_rates(jobs)
     for peer in rates.keys() & {"textbook JAX", "THRML, 500×500"}:
         print(f"metropolis is {rates['metropolis'] / rates[peer]:.0f}× {peer}")

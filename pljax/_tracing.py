@@ -57,6 +57,11 @@ def follow(values: Array, index: Array) -> Array:
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def add_at(totals: Array, index: Array, values: Array) -> Array:
+    """`totals` with `values` added at indices that are known to be in range."""
+    return totals.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def as_floats(tree: PyTree) -> PyTree:
     """Numbers as float arrays: `jit` would otherwise compile again for each new Python float."""
 
@@ -75,3 +80,11 @@ def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
     """A callable that can pass through `jax.jit`; arrays inside a module stay differentiable."""
     is_leaf = jax.tree_util.treedef_is_leaf(jax.tree.structure(function))
     return jax.tree_util.Partial(function) if is_leaf else function
+
+
+def aligned(values: np.ndarray, padding: int = 0) -> np.ndarray:
+    """As int32 on a 64-byte boundary, where JAX's CPU back end reads it without a copy."""
+    buffer = np.zeros(len(values) + padding + 16, np.int32)
+    result = buffer[-buffer.ctypes.data % 64 // 4 :][: len(values) + padding]
+    result[: len(values)] = values
+    return result

@@ -3,14 +3,13 @@
 import math
 from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, PyTree, follow
+from pljax._tracing import Array, PyTree, add_at, follow, jit
 from pljax.estimators.problem import Loss
-from pljax.models.support import log_softmax, softmax, total
+from pljax.models.support import log_chance, softmax, total
 
 BATCH = 2**16  # label-site pairs at once, so that the work stays in cache
 WORTH_MERGING = 2**14
@@ -39,10 +38,7 @@ class Pairs(NamedTuple):
 
 def site_scores(model: Any, theta: PyTree, sites: Sites) -> Array:
     """log p(each site's label | the rest)."""
-    logits = model.logits(theta, sites.context)
-    if len(logits) == 2:
-        return jax.nn.log_sigmoid((logits[1] - logits[0]) * (2 * sites.label - 1))
-    return total(jnp.where(_is(logits, sites.label), log_softmax(logits), 0))
+    return log_chance(model.logits(theta, sites.context), sites.label)
 
 
 def pair_scores(model: Any, theta: PyTree, one: Sites, other: Sites, bonds: PyTree) -> Array:
@@ -50,17 +46,13 @@ def pair_scores(model: Any, theta: PyTree, one: Sites, other: Sites, bonds: PyTr
     bonus = model.bonus(theta, bonds)
 
     def without_the_edge(near: Sites, far: Sites) -> Array:
-        logits = model.logits(theta, near.context)
-        chances = softmax(logits)
-        return jnp.where(_is(logits, far.label), chances * jnp.exp(-bonus), chances)
+        chances = softmax(model.logits(theta, near.context))
+        agrees = np.arange(len(chances))[:, None] == far.label
+        return jnp.where(agrees, chances * jnp.exp(-bonus), chances)
 
     u, v = without_the_edge(one, other), without_the_edge(other, one)
     mass = total(u) * total(v) + jnp.expm1(bonus) * total(u * v)
     return -jnp.where(one.label == other.label, bonus, 0) - jnp.log(mass)
-
-
-def _is(logits: Array, label: Array) -> Array:
-    return jnp.arange(len(logits))[:, None] == label
 
 
 def in_batches(function: Any, arrays: PyTree, width: int) -> PyTree:
@@ -112,7 +104,9 @@ class Blocks(Loss):
 
     def compacted(self) -> "Blocks":
         """With equal sites, and then equal pairs, merged: millions often make a few thousand."""
-        merged = None if self.is_compact else _merge(self.sites)
+        merged = (
+            None if self.is_compact or len(self.weights) < WORTH_MERGING else _merge(self.sites)
+        )
         if merged is None:
             return self
         codes, kept = merged
@@ -125,11 +119,9 @@ class Blocks(Loss):
 
 def _merge(arrays: PyTree) -> tuple[np.ndarray, np.ndarray] | None:
     """A number for each distinct column of whole numbers, and the place of one of each."""
-    rows = [row for v in jax.tree.leaves(arrays) for row in np.reshape(v, (-1, v.shape[-1]))]
-    if len(rows[0]) < WORTH_MERGING:
-        return None
+    rows = [row for v in jax.tree.leaves(arrays) for row in np.asarray(v).reshape(-1, v.shape[-1])]
     codes, count = np.zeros(len(rows[0]), np.int32), 1
-    for row in map(np.asarray, rows):
+    for row in rows:
         low, span = row.min(), float(row.max()) - float(row.min()) + 1
         if row.dtype.kind == "f" and span > 1:
             whole = np.array_equal(row[:64], np.round(row[:64])) and np.array_equal(
@@ -176,9 +168,8 @@ def _merge_pairs(pairs: Pairs, codes: np.ndarray, count: int) -> Pairs:
     return Pairs(first, second, (None, None if types is None else kind), counts)
 
 
-@eqx.filter_jit
+@jit
 def _tally(pairs: Pairs, codes: Array, size: int, count: Array) -> Array:
     kind = 0 if pairs.bonds[1] is None else pairs.bonds[1]
     first, second = (follow(codes, end).astype(jnp.int32) for end in pairs[:2])
-    entries = jnp.zeros(size, jnp.int32).at[(kind * count + first) * count + second]
-    return entries.add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+    return add_at(jnp.zeros(size, jnp.int32), (kind * count + first) * count + second, 1)

@@ -104,14 +104,17 @@ class Scene(NamedTuple):
         return sites._replace(context=context, label=jnp.where(link == ITSELF, label, sites.label))
 
 
-def moments(
-    scene: Scene, reach: Reach, weights: np.ndarray, shares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The slope (K, p, p) of each class's score, and their covariance (K, p, K, p).
+class Moments(NamedTuple):
+    """Of the scores of K classes of blocks. The sum of parts·totals is their covariance."""
 
-    `weights` are (K − 1, near sites), and the last class is that of the pair scores. `shares` are
-    how many sites each probe stands for.
-    """
+    slopes: np.ndarray  # (K, parameters, parameters)
+    parts: np.ndarray  # (K, probes, labels, parameters): α, times the label's probability
+    totals: np.ndarray  # likewise: the score, up to a constant for each probe
+
+
+def moments(scene: Scene, reach: Reach, weights: np.ndarray, shares: np.ndarray) -> Moments:
+    """`weights` are (K − 1, near sites), and the last class is that of the pair scores. `shares`
+    are how many sites each probe stands for."""
     labels, probes = len(scene.model.support.values), reach.probes
     scene = jax.device_put(to_host(scene, np.float32))
     most = len(scene.sites.label) + 2 * len(scene.pairs.first)
@@ -138,9 +141,8 @@ def moments(
     if reach.far.size:
         totals[-1] = by_probe(reach.far[0], reach.factors, *evaluate(_far, reach.far, labels))
     parts = np.array(parts) * (shares[:, None] * chances)[..., None]
-    covariance = np.einsum("ksap,lsaq->kplq", parts, totals, optimize=True)
     slopes = np.einsum("ksap,saq->kpq", parts, own, optimize=True)
-    return (slopes + slopes.mT) / 2, (covariance + covariance.transpose(2, 3, 0, 1)) / 2
+    return Moments((slopes + slopes.mT) / 2, parts, np.array(totals))
 
 
 def _each_label(scene: Scene, function: Callable[[PyTree, Array], Array]) -> Array:

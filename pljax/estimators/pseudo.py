@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, PyTree, float_dtype, is_traced, jit
+from pljax._tracing import Array, PyTree, add_at, float_dtype, is_traced, jit
 from pljax.estimators.blocks import Blocks, Sites
 from pljax.estimators.problem import Loss
 from pljax.models import Model
@@ -168,6 +168,5 @@ def _tally(codes: Array, weights: Array, size: int) -> Array:
     if weights.dtype == np.float32 and (blocks := -(-len(codes) // max(BLOCK, 4 * size))) > 1:
         block = jnp.arange(len(codes), dtype=jnp.int32) // max(BLOCK, 4 * size)
         codes = codes + size * block
-    totals = jnp.zeros(blocks * size, weights.dtype).at[codes]
-    totals = totals.add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
+    totals = add_at(jnp.zeros(blocks * size, weights.dtype), codes, weights)
     return totals.reshape(blocks, size).sum(0)

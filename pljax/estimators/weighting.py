@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from pljax._tracing import Array, PyTree, is_traced, jit, precision, widened
-from pljax.estimators import flips, surrogates
+from pljax.estimators import flips
 from pljax.estimators.blocks import Blocks, Pairs
 from pljax.estimators.coordinates import Coordinates
 from pljax.estimators.fit import Fit
-from pljax.estimators.penalties import Penalty
-from pljax.estimators.problem import Problem
+from pljax.estimators.mixing import Mixer
 from pljax.estimators.pseudo import pseudo_loss, require_usable
 from pljax.estimators.sandwich import Sandwich
 from pljax.estimators.solving import Options, solve, starting_point
@@ -23,10 +22,8 @@ from pljax.models.network import plain
 from pljax.models.observations import Observations
 
 PROBED_EDGES = 2**16  # about how many edges the probes have in all, at two labels
-FEWEST_PROBES = 1024
-STEPS = np.outer([1, -1], 0.6 ** np.arange(10)).ravel()  # tried along each axis of the search
-USUAL_PAIR_WEIGHT = 0.5  # which is best as the coupling goes to zero
-CAUTION = 0.02  # the gain in relative variance that a unit step from the usual weights must bring
+FEWEST_PROBES = 2048
+FARTHEST = 4.0  # from the pilot, in its standard errors, which a better estimate never needs
 
 
 def optimal_fit(
@@ -57,22 +54,24 @@ def optimal_fit(
         if not pilot.converged:
             return pilot
         coordinates = Coordinates(graph, pilot.theta)
-        slopes, spread = _moments(classes, coordinates, coordinates.vector(pilot.theta))
-        best = _best_mix(slopes, spread, np.size(theta["coupling"]), blocks)
-        for share in (1, 0.5, 0.25, 0):  # an objective with negative weights need not be convex
-            mix = best * share + (1 - share) * np.eye(len(best))[0]
-            loss = classes.mixed(mix)
-            if (fit := fit_with(loss, pilot.theta)).converged:
-                break
-        vector = coordinates.vector(fit.theta)
-        hessian = np.asarray(_hessian(Problem(loss, Penalty(), coordinates), vector))
-        lift = np.asarray(coordinates.jacobian(vector))
-    # The probes' own slope errs as their spread does, so it stands on one side of the sandwich.
-    left, right = map(surrogates.inverse, (np.einsum("k,kpq->pq", mix, slopes), hessian))
-    covariance = lift @ left @ np.einsum("k,kplq,l->pq", mix, spread, mix) @ right @ lift.T
+        near = coordinates.vector(pilot.theta)
+        mixer = _mixer(classes, coordinates, near)
+        mix, covariance = mixer.best(np.size(theta["coupling"]), blocks)
+        (rough,), fit = (
+            mixer.covariances(mixer.plain[None]),
+            fit_with(classes.mixed(mix), pilot.theta),
+        )
+        lift = np.asarray(coordinates.jacobian(near))
+    # With negative weights the objective need not be convex, and can have distant optima.
+    is_near = np.all(
+        (coordinates.vector(fit.theta) - near) ** 2 <= FARTHEST**2 * np.diagonal(rough)
+    )
+    if not (fit.converged and is_near):
+        fit, mix, covariance = pilot, mixer.plain, rough
     weights = (mix[:-1] @ classes.features).reshape(model.shape)
     details = {"site_weights": weights} | ({"pair_weight": mix[-1]} if blocks else {})
-    return dataclasses.replace(fit, uncertainty=(covariance + covariance.T) / 2, details=details)
+    uncertainty = lift @ covariance @ lift.T if np.isfinite(covariance).all() else pilot.uncertainty
+    return dataclasses.replace(fit, uncertainty=uncertainty, details=details)
 
 
 class _Classes(NamedTuple):
@@ -127,7 +126,7 @@ class _Classes(NamedTuple):
         ).compacted()
 
 
-def _moments(classes: _Classes, coordinates: Coordinates, vector: Array) -> tuple[Array, Array]:
+def _mixer(classes: _Classes, coordinates: Coordinates, vector: Array) -> Mixer:
     """From all sites, or on a large graph from a sample, drawn by how much each tells about θ."""
     counts, labels = classes.counts, len(classes.plain.model.support.values)
     degree = 2 * len(classes.pairs.first) / len(counts)
@@ -142,7 +141,8 @@ def _moments(classes: _Classes, coordinates: Coordinates, vector: Array) -> tupl
     sites = classes.plain.sites._replace(pairing=classes.pairable)
     scene, near = flips.Scene(coordinates, vector, sites, classes.pairs), reach.near[1]
     weights = classes.features[:, near % classes.features.shape[1]] * (counts[near] > 0)
-    return flips.moments(scene, reach, weights, counts[probes] / chances[probes])
+    moments = flips.moments(scene, reach, weights, counts[probes] / chances[probes])
+    return Mixer(moments, counts[probes])
 
 
 @jit
@@ -159,44 +159,3 @@ def _leverages(loss: Blocks, coordinates: Coordinates, vector: Array) -> Array:
         return total + information / information.sum(), None
 
     return jax.lax.scan(add, jnp.zeros(len(loss.weights), jnp.float32), jnp.eye(len(vector)))[0]
-
-
-def _variances(slopes: np.ndarray, spread: np.ndarray, mixes: np.ndarray) -> np.ndarray:
-    """Of each parameter, for each row of `mixes`; infinite where the estimate makes no sense."""
-    unit = np.sqrt(np.diagonal(slopes[0]))
-    curvatures, axes = np.linalg.eigh(
-        np.einsum("mk,kpq->mpq", mixes, slopes) / unit / unit[:, None]
-    )
-    inverse = (axes / np.maximum(curvatures, 1e-12)[:, None]) @ axes.mT / unit
-    middle = np.einsum("mk,kplq,ml->mpq", mixes, spread, mixes)
-    found = (inverse @ middle * inverse).sum(-1)
-    return np.where((curvatures[:, :1] > 0) & (found.min(1, keepdims=True) > 0), found, np.inf)
-
-
-def _best_mix(slopes: np.ndarray, spread: np.ndarray, couplings: int, blocks: bool) -> np.ndarray:
-    """Minimises the mean variance relative to plain weights; the couplings count for half."""
-    axes = np.eye(len(slopes))
-    (base,), usual = (
-        _variances(slopes, spread, axes[:1]),
-        axes[0] + USUAL_PAIR_WEIGHT * blocks * axes[-1],
-    )
-    if not np.isfinite(base).all():
-        return axes[0]
-    is_coupling = np.arange(len(base)) < couplings
-    importance = 1 / np.where(is_coupling, couplings, len(base) - couplings)
-    moves = np.r_[0 * axes[:1], np.kron(axes[1 : len(axes) - (not blocks)], STEPS[:, None])]
-    mix, score = usual, np.inf
-    for _ in range(10 * len(axes)):
-        tried = mix + moves
-        scores = _variances(slopes, spread, tried) / base @ importance / importance.sum()
-        scores += CAUTION * ((tried - usual) ** 2).sum(1)
-        mix, score = tried[scores.argmin()], scores.min()
-        if not scores[0] > score + 1e-4:
-            break
-    return mix if score < 1 else axes[0]
-
-
-@jit
-def _hessian(problem: Problem, vector: Array) -> Array:
-    loss: Any = problem.loss
-    return problem.derivatives(vector)[2] * loss.weight

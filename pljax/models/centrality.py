@@ -9,7 +9,10 @@ EDGE_VISITS = 2**22  # that the searches for betweenness aim to stay within
 
 
 def degree(size: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.bincount(first, minlength=size) + np.bincount(second, minlength=size)
+    counts = np.zeros(size, np.int32)
+    for end in (first, second):
+        np.add.at(counts, end, np.int32(1))  # bincount would first copy the ends to 64 bits
+    return counts.astype(np.int64)
 
 
 def _matrix(size: int, rows: np.ndarray, columns: np.ndarray) -> Any:

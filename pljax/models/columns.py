@@ -72,7 +72,7 @@ def by_name(values: Any, names: np.ndarray) -> Any:
     if series is values and unknown.any() and series.index.equals(pandas.RangeIndex(len(names))):
         return series
     if unknown.any() or index.has_duplicates:
-        name = index[(unknown | index.duplicated()).argmax()]
+        name = index.tolist()[(unknown | index.duplicated()).argmax()]
         raise ValueError(
             f"{name!r} is {'not a node of the graph' if unknown.any() else 'listed twice'}"
         )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, follow
+from pljax._tracing import Array, aligned, follow
 from pljax.models.base import as_shape
 from pljax.models.network import node_numbers, pair_keys
 
@@ -28,7 +28,7 @@ class Edges(eqx.Module):
     @classmethod
     def of(cls, shape: tuple[int, ...], edges: np.ndarray) -> Self:
         with jax.ensure_compile_time_eval():
-            return cls(shape, *(jnp.asarray(end, jnp.int32) for end in edges.T))
+            return cls(shape, *jax.device_put([aligned(end) for end in edges.T]))
 
     @classmethod
     def checked(cls, shape: Any, edges: Any) -> Self:

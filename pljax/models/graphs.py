@@ -1,6 +1,7 @@
 """Ising and Potts models on any graph, with weighted or typed edges and node covariates."""
 
 import abc
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, PyTree, follow, is_traced
+from pljax._tracing import Array, PyTree, add_at, follow, is_traced
 from pljax.models import columns
 from pljax.models.conversion import undirected_with
 from pljax.models.edges import Edges
@@ -17,7 +18,9 @@ from pljax.models.field import CountingField
 from pljax.models.ising import Ising
 from pljax.models.network import Column, Network, plain
 from pljax.models.potts import Potts, labels_up_to, look_up
-from pljax.models.support import total
+from pljax.models.support import log_chance, total
+
+MAX_SUMS = 2**30
 
 
 class Context(NamedTuple):
@@ -53,6 +56,8 @@ class GraphField(CountingField):
         self.covariates, self.covariate_names = columns.covariates(covariates, network)
         self.node_names, self.field = network.stored_names, bool(field)
         self.mask = self.inputs = None
+        if (sums := len(self.type_names or [0]) * self.components * self.num_sites) > MAX_SUMS:
+            raise ValueError(f"nodes × edge types × labels is {sums:,}; the limit is {MAX_SUMS:,}")
         if self.labels is not None and not len(self.labels) == len(set(self.labels)) == len(
             self.support.values
         ):
@@ -64,12 +69,21 @@ class GraphField(CountingField):
         """The shape of one site's field."""
 
     @abc.abstractmethod
-    def vectors(self, a: Array) -> Array:
-        """Each label's vector, along a new first axis."""
+    def entry(self, a: Array) -> tuple[Array, Array]:
+        """The place and the value of the one entry of each label's vector that is not zero."""
 
     @abc.abstractmethod
     def agreement(self, a: Array, b: Array) -> Array:
         """The inner product of two labels' vectors."""
+
+    @property
+    def components(self) -> int:
+        return math.prod(self.label_axis)
+
+    def vectors(self, a: Array) -> Array:
+        """(components, sites)."""
+        slot, amount = self.entry(a)
+        return jnp.where(slot == np.arange(self.components)[:, None], amount, np.int8(0))
 
     def arguments(self) -> dict[str, Any]:
         edges, types = np.stack([self.structure.first, self.structure.second], 1), None
@@ -150,7 +164,7 @@ class GraphField(CountingField):
 
     def _own_fields(self, theta: PyTree, covariates: Array) -> Array:
         """(components, sites or one): the part of each site's field that is not its neighbours'."""
-        components = max(self.label_axis, default=1)
+        components = self.components
         fields = jnp.zeros((components, 1), theta["coupling"].dtype)
         if self.field:
             field = theta["field"]
@@ -193,16 +207,30 @@ class GraphField(CountingField):
         return self.is_homogeneous(theta)
 
     def context(self, x: Array) -> Context:
-        graph, types = self.structure, len(self.type_names or [0])
-        vectors = self.vectors(jnp.asarray(x)).T * (1 if self.mask is None else self.mask[:, None])
+        graph, x, size = self.structure, jnp.asarray(x, jnp.int8), self.num_sites
+        shape = len(self.type_names or [0]), self.components, size
         dtype = jnp.int32 if self.edge_weights is None else jnp.result_type(self.edge_weights)
-        sums = jnp.zeros((self.num_sites, types, vectors.shape[1]), dtype)
-        for own, other in (graph.first, graph.second), (graph.second, graph.first):
-            added = follow(vectors.astype(jnp.int8), other).astype(dtype)
-            added = added if self.edge_weights is None else added * self.edge_weights[:, None]
-            entries = sums.at[own, 0 if self.edge_types is None else self.edge_types]
-            sums = entries.add(added, mode="promise_in_bounds", wrap_negative_indices=False)
-        return Context(jnp.moveaxis(sums, 0, -1), self._covariates())
+
+        def towards(own: Array, other: Array) -> Array:
+            slot, amount = self.entry(follow(x, other))
+            slot += 0 if self.edge_types is None else self.edge_types * self.components
+            amount = jnp.where(graph.present(0, self.mask), amount, 0).astype(dtype)
+            amount *= 1 if self.edge_weights is None else self.edge_weights
+            return add_at(jnp.zeros(math.prod(shape), dtype), slot * size + own, amount)
+
+        sums = towards(graph.first, graph.second) + towards(graph.second, graph.first)
+        return Context(sums.reshape(shape), self._covariates())
+
+    def conditional(self, theta: PyTree, x: Array, value: Array) -> Array:
+        if not self.has_contexts(theta):
+            return super().conditional(theta, x, value)
+        logits = total(self._fields(theta, self.context(x)) * self.vectors(jnp.atleast_1d(value)))
+        return logits if self.mask is None else jnp.where(self.mask, logits, 0)
+
+    def log_conditionals(self, theta: PyTree, x: Array) -> Array:
+        if not self.has_contexts(theta):
+            return super().log_conditionals(theta, x)
+        return log_chance(self.logits(theta, self.context(x)), self.support.index(x))
 
     def shifted(
         self, context: Context, bonds: tuple[Array, Array], old: Array, new: Array
@@ -217,10 +245,13 @@ class GraphField(CountingField):
             )
         return context._replace(neighbours=context.neighbours + change)
 
+    def _fields(self, theta: PyTree, context: Context) -> Array:
+        pulls = total(theta["coupling"].reshape(-1, 1, 1) * context.neighbours)
+        return pulls + self._own_fields(theta, context.covariates)
+
     def logits(self, theta: PyTree, context: Context) -> Array:
         """(labels, sites): the conditional log densities, up to a constant for each site."""
-        pulls = total(theta["coupling"].reshape(-1, 1, 1) * context.neighbours)
-        fields = pulls + self._own_fields(theta, context.covariates)
+        fields = self._fields(theta, context)
         return fields if self.label_axis else fields * self.support.points[:, None]
 
 
@@ -266,8 +297,8 @@ class IsingGraph(GraphField, Ising):
     def label_axis(self) -> tuple[int, ...]:
         return ()
 
-    def vectors(self, a: Array) -> Array:
-        return a[None]
+    def entry(self, a: Array) -> tuple[Array, Array]:
+        return 0, a
 
     def agreement(self, a: Array, b: Array) -> Array:
         return a * b
@@ -303,8 +334,8 @@ class PottsGraph(GraphField, Potts):
     def label_axis(self) -> tuple[int, ...]:
         return (self.states,)
 
-    def vectors(self, a: Array) -> Array:
-        return (a == self.support.points.reshape(-1, *[1] * a.ndim)).astype(jnp.int8)
+    def entry(self, a: Array) -> tuple[Array, Array]:
+        return a.astype(jnp.int32), np.int8(1)
 
     def agreement(self, a: Array, b: Array) -> Array:
         return (a == b).astype(jnp.int8)

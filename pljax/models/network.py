@@ -90,7 +90,8 @@ class Network(eqx.Module):
         if loops.any():
             first = self._show(edges[loops.argmax()])
             warn(f"dropped {loops.sum():,} self-loop(s), such as {first}", UserWarning)
-        keys.sort()
+        if np.any(keys[1:] < keys[:-1]):
+            keys.sort()
         if not np.any(keys[1:] == keys[:-1]):
             return ~loops if loops.any() else slice(None)
         keys = pair_keys(edges, self.directed)

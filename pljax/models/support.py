@@ -193,3 +193,10 @@ def softmax(logits: Array) -> Array:
         return jax.nn.sigmoid(logits - logits[::-1])
     weights = jnp.exp(logits - jax.lax.stop_gradient(total(logits, 0, jnp.maximum)))
     return weights / total(weights)
+
+
+def log_chance(logits: Array, index: Array) -> Array:
+    """`log_softmax(logits)[index]`, site by site."""
+    if len(logits) == 2:
+        return jax.nn.log_sigmoid((logits[1] - logits[0]) * (2 * index - 1))
+    return total(jnp.where(np.arange(len(logits))[:, None] == index, log_softmax(logits), 0))

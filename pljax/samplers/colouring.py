@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from pljax._tracing import Array, is_traced
+from pljax._tracing import Array, aligned, is_traced
 from pljax.models.centrality import degree
 from pljax.models.edges import Edges
 
@@ -40,13 +40,17 @@ def block_sizes(graph: Edges) -> tuple[int, int]:
 def schedule_of(graph: Edges) -> Schedule:
     """Its shapes depend only on the graph's, so a traced graph can be coloured by a callback."""
     if not is_traced(graph):
-        return _cached(_ByContent(graph))
+        return jax.device_put(_on_host(graph))
     n, halves = math.prod(graph.shape), 2 * len(graph.first)
     sites, edges = block_sizes(graph)
     lengths = n + sites, n, n, n + 1, *[halves + edges] * 3
     shapes = [jax.ShapeDtypeStruct((length,), np.int32) for length in lengths]
     result = Schedule(*shapes, radius=jax.ShapeDtypeStruct((), np.float32))
-    return jax.pure_callback(schedule_of, result, graph, vmap_method="sequential")
+    return jax.pure_callback(_on_host, result, graph, vmap_method="sequential")
+
+
+def _on_host(graph: Edges) -> Schedule:
+    return _cached(_ByContent(graph))
 
 
 class _ByContent:
@@ -77,11 +81,11 @@ def _cached(key: _ByContent) -> Schedule:
     halves = csr_array((np.arange(len(own), dtype=np.int32), (own, other)), (size, size))
     own = np.repeat(np.arange(size, dtype=np.int32), np.diff(halves.indptr))
     arrays = (
-        _padded(site, sites),
+        aligned(site, sites),
         position,
         np.cumsum(np.bincount(colours), dtype=np.int32)[colours[site]],
-        _padded(halves.indptr, 0),
-        *(_padded(each, edges) for each in (own, halves.indices, halves.data)),
+        aligned(halves.indptr),
+        *(aligned(each, edges) for each in (own, halves.indices, halves.data)),
     )
     halves.data = np.ones(len(own), np.float32)
     vector = np.ones(size, np.float32)
@@ -89,14 +93,6 @@ def _cached(key: _ByContent) -> Schedule:
         previous = vector / vector.max() + np.float32(1e-20)
         vector = halves @ previous + previous
     return Schedule(*arrays, radius=np.max(vector / previous) - 1)  # Collatz and Wielandt's bound
-
-
-def _padded(values: np.ndarray, extra: int) -> np.ndarray:
-    """As int32, on a 64-byte boundary, where JAX's CPU back end reads it without a copy."""
-    buffer = np.zeros(len(values) + extra + 16, np.int32)
-    aligned = buffer[-buffer.ctypes.data % 64 // 4 :][: len(values) + extra]
-    aligned[: len(values)] = values
-    return aligned
 
 
 def greedy_colours(size: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:

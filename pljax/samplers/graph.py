@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, PyTree, float_dtype, follow
+from pljax._tracing import Array, PyTree, add_at, float_dtype, follow
 from pljax.models.edges import Excerpt
 from pljax.models.potts import look_up
 from pljax.samplers.colouring import Schedule, block_sizes
@@ -95,8 +95,7 @@ class GraphKernel(SitewiseKernel):
 
                 rows = jnp.clip(own - start, 0, size - 1)
                 added = terms(lambda v: by_chain(pair)(jnp.broadcast_to(v, far.shape), far), rows)
-                options = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-                return at + width, total.at[rows].add(added.astype(total.dtype), **options)
+                return at + width, add_at(total, rows, added.astype(total.dtype))
 
             def site(value: Array) -> Array:
                 part = model.on(Excerpt(graph.shape, None, None, sites, None))

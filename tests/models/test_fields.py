@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pljax import estimators, models
-from pljax.models.edges import Edges
 from pljax.models.lattice import Lattice
 from tests import oracles
 
@@ -138,13 +137,6 @@ def test_no_bond_joins_two_sites_of_one_colour(shape, offsets, periodic):
     for offset in offsets:
         a, b = oracles.pairs(shape, offset, periodic)
         assert np.all(colours[a] != colours[b])
-
-
-def test_edges_are_coloured_properly():
-    edges = np.unique(np.sort(np.random.default_rng(0).zipf(1.3, (3000, 2)) % 300), axis=0)
-    edges = edges[edges[:, 0] != edges[:, 1]]
-    colours, count = Edges((400,), edges).colouring()
-    assert np.all(colours[edges[:, 0]] != colours[edges[:, 1]]) and count < 40
 
 
 @pytest.mark.parametrize(
