@@ -3,6 +3,7 @@
 from pljax import estimators, models, samplers
 from pljax._warnings import ConvergenceWarning
 from pljax.estimators import Fit
+from pljax.io.bif import write_bif
 from pljax.io.fits import load
 from pljax.io.images import read_image
 from pljax.io.networks import read_network
@@ -20,4 +21,5 @@ __all__ = [
     "read_network",
     "read_table",
     "samplers",
+    "write_bif",
 ]

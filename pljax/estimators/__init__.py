@@ -1,6 +1,7 @@
 """Objectives, penalties and the fits that are built from them."""
 
 from pljax.estimators.adaptive import adaptive_pl
+from pljax.estimators.bayesnet.learning import dag_score, fit_dag, learn_dag
 from pljax.estimators.contrastive import contrastive_loss
 from pljax.estimators.deterministic import mle, mple
 from pljax.estimators.fit import Fit
@@ -18,10 +19,13 @@ __all__ = [
     "bootstrap",
     "cd",
     "contrastive_loss",
+    "dag_score",
     "ee",
+    "fit_dag",
     "group",
     "l1",
     "l2",
+    "learn_dag",
     "log_likelihood",
     "mle",
     "mple",

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pljax._tracing import Array, PyTree, jit, stop_gradient
+from pljax.estimators.bayesnet.learning import directed_mle
 from pljax.estimators.enumeration import exact_loss, is_enumerable
 from pljax.estimators.fit import Fit, announced
 from pljax.estimators.pseudo import pseudo_loss, require_usable
@@ -109,6 +110,8 @@ def mle(
     """
     given = {"mask": mask, "observed": observed, "inputs": inputs, "row_weights": row_weights}
     data = observe(model, x, **given)
+    if model.is_directed:
+        return directed_mle(model, data, key, start=start, penalty=penalty, optimizer=optimizer)
     if is_enumerable(model, data):
         options = Options(start, penalty, optimizer)
         return announced(solve("mle", exact_loss, InverseInformation(), model, data, options))

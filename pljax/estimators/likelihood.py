@@ -9,6 +9,7 @@ import numpy as np
 from pljax._loop import Progress
 from pljax._tracing import Array, PyTree, as_floats, jit, precision
 from pljax.estimators import enumeration
+from pljax.estimators.bayesnet.evidence import log_evidence
 from pljax.estimators.chains import Chains
 from pljax.estimators.coordinates import Coordinates
 from pljax.estimators.ergm.bridge import Bridge
@@ -88,6 +89,8 @@ def log_likelihood_of(
             value, error = _integrate(bridge) if bridge.is_needed else (0.0, 0.0)
         error = math.hypot(error, bridge.base_error)
         return LogLikelihood(bridge.base - value, error, len(model.names), model.num_dyads)
+    if model.is_directed:
+        return LogLikelihood(*log_evidence(model, theta, data, key, effort))
     checked, row = model.check(theta), data.take(0)
     require_finite(row.bind(model), checked, row.x)
     vector = Coordinates(model, checked).vector(checked)

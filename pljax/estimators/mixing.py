@@ -54,7 +54,7 @@ class Mixer:
         return np.diagonal(self.covariances(mixes), 0, 1, 2) * (1 + self._errors(mixes))
 
     def best(self, couplings: int, blocks: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The mix and its covariance. The first `couplings` parameters count as much as the rest."""
+        """The mix and its covariance. The first `couplings` parameters weigh as all others do."""
         (base,), size = self._bounds(self.plain[None]), len(self.axes)
         is_coupling = np.arange(len(base)) < couplings
         importance = 1 / np.where(is_coupling, couplings, len(base) - couplings)

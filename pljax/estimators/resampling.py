@@ -34,7 +34,7 @@ class Bootstrap:
 
     Attributes:
         fit: to all the rows.
-        estimates: (resamples that succeeded, entries of `fit.names`); None for a directed graph,
+        estimates: (resamples that succeeded, entries of `fit.names`); None for a learned DAG,
             whose parameters change with its arcs.
         pairs: (edges, 2), the nodes of each edge that any fit had; None if there is no graph.
         weights: (resamples that succeeded, edges), with zero where the edge was absent.
@@ -66,7 +66,7 @@ class Bootstrap:
         """A row for each edge, the most stable first; without a graph, for each parameter.
 
         An edge's `strength` is the share of resamples that join its two nodes, and an arc's
-        `direction` is the share of those that point its way.
+        `direction` is the share of those that point its way; a reversible arc points half each way.
         """
         import pandas
 
@@ -83,6 +83,7 @@ class Bootstrap:
         estimate = np.array([own.get(pair, 0.0) for pair in pairs])
         columns = dict(zip(("source", "target"), network.names[self.pairs.T], strict=True))
         if network.directed:
+            shares = self.weights.mean(0)
             forward = dict(zip(pairs, shares, strict=True))
             either = shares + [forward.get(pair[::-1], 0) for pair in pairs]
             direction = shares / np.where(either > 0, either, 1)
@@ -134,10 +135,11 @@ def bootstrap(
     fit, (*rest, x) = estimator(*arguments, **options, **keys[0]), arguments
     if fit.data.rows < 2 or not hasattr(x, "__len__"):
         raise ValueError("the bootstrap draws rows, so it needs a stack of observations")
-    if rest and isinstance(rest[0], Model):
+    has_model = bool(rest) and isinstance(rest[0], Model)
+    if has_model:
         rest[0] = fit.model  # which knows every label, whereas a resample may lack some
     network, layout = _network(fit), Layout(fit.theta)
-    has_estimates = network is None or not network.directed
+    has_estimates = has_model or network is None or not network.directed
     estimates, graphs, failures = [], [], collections.Counter[str]()
     with Progress("bootstrap", "fits") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -154,7 +156,7 @@ def bootstrap(
                 failures[again.message] += 1
                 continue
             estimates.append(layout.ravel(again.theta) if has_estimates else None)
-            graphs.append({} if network is None else _edges(again))
+            graphs.append({} if network is None else _edges(again, either_way=True))
 
     if failures.total() > SHARE_OF_FAILURES * resamples:
         reason = f"{failures.total()} of {resamples} resamples failed, the most because "
@@ -192,10 +194,13 @@ def _network(fit: Fit) -> Any:
     return fit.model.to_network(fit.theta)
 
 
-def _edges(fit: Fit) -> dict[tuple[int, ...], float]:
+def _edges(fit: Fit, either_way: bool = False) -> dict[tuple[int, ...], float]:
     network = _network(fit)
     weights = network.edge_attributes.get("weight", np.ones(network.num_edges))
     ends = network.edges if network.directed else np.sort(network.edges, 1)
+    if either_way and (loose := network.edge_attributes.get("reversible")) is not None:
+        weights = np.where(loose, weights / 2, weights)
+        ends, weights = np.vstack([ends, ends[loose, ::-1]]), np.append(weights, weights[loose])
     return dict(zip(map(tuple, ends.tolist()), weights.tolist(), strict=True))
 
 

@@ -17,10 +17,17 @@ class Status(enum.IntEnum):
     OUT_OF_SWEEPS = 8
     NO_EQUILIBRIUM = 9
     CONTRADICTED = 10
+    EM_UNFINISHED = 50
+    ARCS_UNSETTLED = 51
 
 
 MESSAGES = {
     Status.CONVERGED: "converged",
+    Status.EM_UNFINISHED: (
+        "EM was still moving the parameters when it ran out of steps; raise max_steps, or drop the "
+        "columns that are mostly empty"
+    ),
+    Status.ARCS_UNSETTLED: "structural EM was still changing the arcs at its end; raise max_steps",
     Status.OUT_OF_STEPS: (
         "the solver ran out of steps before it reached a stationary point; raise max_steps, or "
         "change the optimizer or its learning rate"

@@ -16,6 +16,10 @@ METHODS = {
     "mle": "exact maximum likelihood",
     "ee": "Equilibrium Expectation",
     "cd": "contrastive divergence",
+    "structural_em": "structural EM",
+    "nal": "the node-average likelihood",
+    "em": "EM",
+    "local": "the locally complete rows",
 }
 HEADINGS = {
     "estimate": "estimate",

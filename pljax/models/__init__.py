@@ -1,6 +1,7 @@
 """What a distribution is: its log density, statistics and conditionals."""
 
 from pljax.models.base import Model
+from pljax.models.bayesnet.network import BayesianNetwork
 from pljax.models.conversion import as_network
 from pljax.models.custom import Conditional, Custom
 from pljax.models.field import MarkovField
@@ -10,6 +11,7 @@ from pljax.models.potts import PottsLattice
 from pljax.models.support import Discrete, Interval
 
 __all__ = [
+    "BayesianNetwork",
     "Conditional",
     "Custom",
     "Discrete",

@@ -34,6 +34,7 @@ class Model(eqx.Module):
     inputs: PyTree = eqx.field(default=None, kw_only=True, repr=False)
 
     plots: ClassVar[tuple[str, ...]] = ("draw",)  # the modules of `pljax.plots` that suit its fits
+    is_directed: ClassVar[bool] = False  # a product of each site's density given its parents
 
     @abc.abstractmethod
     def start(self) -> PyTree:
