@@ -1,6 +1,6 @@
 """Fit models with intractable normalising constants, in JAX."""
 
-from pljax import estimators, models, samplers
+from pljax import estimators, extremes, models, samplers
 from pljax._warnings import ConvergenceWarning
 from pljax.estimators import Fit
 from pljax.io.bif import write_bif
@@ -15,6 +15,7 @@ __all__ = [
     "Fit",
     "Network",
     "estimators",
+    "extremes",
     "load",
     "models",
     "read_image",

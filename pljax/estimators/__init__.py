@@ -4,6 +4,8 @@ from pljax.estimators.adaptive import adaptive_pl
 from pljax.estimators.bayesnet.learning import dag_score, fit_dag, learn_dag
 from pljax.estimators.contrastive import contrastive_loss
 from pljax.estimators.deterministic import mle, mple
+from pljax.estimators.extremes.clusterpath import clusterpath
+from pljax.estimators.extremes.graphs import emtp2, extremal_tree, variogram_fit
 from pljax.estimators.fit import Fit
 from pljax.estimators.likelihood import log_likelihood
 from pljax.estimators.penalties import group, l1, l2
@@ -18,9 +20,12 @@ __all__ = [
     "adaptive_pl",
     "bootstrap",
     "cd",
+    "clusterpath",
     "contrastive_loss",
     "dag_score",
     "ee",
+    "emtp2",
+    "extremal_tree",
     "fit_dag",
     "group",
     "l1",
@@ -30,4 +35,5 @@ __all__ = [
     "mle",
     "mple",
     "pseudo_likelihood",
+    "variogram_fit",
 ]

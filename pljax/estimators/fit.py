@@ -164,7 +164,11 @@ class Fit(eqx.Module):
         See `estimators.log_likelihood`.
         """
         penalised = self.uncertainty == PENALISED if not self.has_se else False
-        return log_likelihood_of(self._model(), self.theta, self.data, key, effort, bool(penalised))
+        found = log_likelihood_of(
+            self._model(), self.theta, self.data, key, effort, bool(penalised)
+        )
+        parameters = (self.details or {}).get("parameters", found.parameters)
+        return found._replace(parameters=int(parameters))
 
     def gof(self, *, key: Array, draws: int | None = None) -> Goodness:
         """Goodness of fit: features of the data beside those of data simulated from the fit."""

@@ -64,6 +64,8 @@ def goodness_of_fit(
 ) -> Goodness:
     if is_network(model):
         return Goodness(*compare(model, theta, data.x[0], key, draws))
+    if not data.count_seen():
+        raise ValueError("this fit was made without data, so there is nothing to compare")
     draws = int(np.clip(SITES_IN_ALL // data.x.size, *DRAWS)) if draws is None else draws
     require_count("draws", draws)
     batches = -(-draws // max(1, SITES_AT_ONCE // data.x.size))
@@ -81,7 +83,7 @@ def _features(model: Model, data: Observations, copies: Array) -> tuple[list[str
     names: list[str] = []
 
     def of_row(model: Model, row: Observations, x: Array) -> Array:
-        features = _features_of(model, x, row.seen())
+        features = model.features(x, row.seen()) or _features_of(model, x, row.seen())
         names[:] = features
         return jnp.nan_to_num(jnp.stack(list(features.values())))
 

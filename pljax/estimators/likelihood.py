@@ -91,6 +91,8 @@ def log_likelihood_of(
         return LogLikelihood(bridge.base - value, error, len(model.names), model.num_dyads)
     if model.is_directed:
         return LogLikelihood(*log_evidence(model, theta, data, key, effort))
+    if (own := model.log_likelihood(theta, data, key, effort)) is not None:
+        return LogLikelihood(*own)
     checked, row = model.check(theta), data.take(0)
     require_finite(row.bind(model), checked, row.x)
     vector = Coordinates(model, checked).vector(checked)

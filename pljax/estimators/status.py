@@ -19,6 +19,8 @@ class Status(enum.IntEnum):
     CONTRADICTED = 10
     EM_UNFINISHED = 50
     ARCS_UNSETTLED = 51
+    OPEN_GAP = 40
+    NO_COMPLETION = 41
 
 
 MESSAGES = {
@@ -67,5 +69,13 @@ MESSAGES = {
     Status.CONTRADICTED: (
         "an independent run with the default kernel, start and rule puts {name} elsewhere, so "
         "this chain was not in equilibrium; leave kernel, init and rule at their defaults"
+    ),
+    Status.OPEN_GAP: (
+        "at some strength the duality gap stayed above the tolerance (see "
+        'fit.path.details["gap"]); raise max_steps or tolerance, or use smaller strengths'
+    ),
+    Status.NO_COMPLETION: (
+        "no valid variogram was found that matches the data's on the graph's edges; use a sparser "
+        "graph, or more extreme rows"
     ),
 }

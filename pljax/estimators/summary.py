@@ -20,6 +20,10 @@ METHODS = {
     "nal": "the node-average likelihood",
     "em": "EM",
     "local": "the locally complete rows",
+    "clusterpath": "the clusterpath",
+    "emtp2": "the variogram under total positivity",
+    "extremal_tree": "the minimum spanning tree",
+    "variogram_fit": "the variogram",
 }
 HEADINGS = {
     "estimate": "estimate",
@@ -45,7 +49,10 @@ def table(fit: Any) -> tuple[list[str], dict[str, np.ndarray]]:
     return [names[i] for i in order], columns
 
 
-def _lines(fit: Any) -> tuple[str, list[list[str]], str]:
+def _cells(fit: Any) -> list[list[str]]:
+    if fit.model is not None and (own := fit.model.tabulate(fit.theta, fit.details or {})):
+        more = [f"… {len(own) - 1 - MAX_ROWS:,} more", *[""] * (len(own[0]) - 1)]
+        return own[: MAX_ROWS + 1] + [more] * (len(own) > MAX_ROWS + 1)
     names, columns = table(fit)
     formats = {"estimate": ".6g", "se": ".3g", "mc_error": ".2g", "t_ratio": ".3f"}
     cells = [["", *(HEADINGS[name] for name in columns)]]
@@ -53,13 +60,17 @@ def _lines(fit: Any) -> tuple[str, list[list[str]], str]:
         cells.append([name, *(format(column[i], formats[key]) for key, column in columns.items())])
     if len(names) > MAX_ROWS:
         cells.append([f"… {len(names) - MAX_ROWS:,} more", *[""] * len(columns)])
+    return cells
+
+
+def _lines(fit: Any) -> tuple[str, list[list[str]], str]:
     title = "A custom model" if fit.model is None else fit.model.describe()
     if fit.data.rows > 1:
         title += f", {fit.data.rows:,} observations"
     verdict = "Converged" if fit.converged else f"NOT CONVERGED: {fit.message}"
     if fit.trace is not None:
         verdict += f" ({int(fit.trace.sweeps[-1]):,} sweeps)"
-    return f"{title}, fitted by {METHODS[fit.method]}", cells, verdict
+    return f"{title}, fitted by {METHODS[fit.method]}", _cells(fit), verdict
 
 
 def text(fit: Any) -> str:

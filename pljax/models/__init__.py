@@ -4,6 +4,7 @@ from pljax.models.base import Model
 from pljax.models.bayesnet.network import BayesianNetwork
 from pljax.models.conversion import as_network
 from pljax.models.custom import Conditional, Custom
+from pljax.models.extremes.husler_reiss import HuslerReiss
 from pljax.models.field import MarkovField
 from pljax.models.graphs import IsingGraph, PottsGraph
 from pljax.models.ising import IsingLattice
@@ -15,6 +16,7 @@ __all__ = [
     "Conditional",
     "Custom",
     "Discrete",
+    "HuslerReiss",
     "Interval",
     "IsingGraph",
     "IsingLattice",

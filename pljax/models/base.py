@@ -172,6 +172,18 @@ class Model(eqx.Module):
         """Matrices that carry the statistics of a state in `phase` to each phase in turn."""
         raise NotImplementedError
 
+    def log_likelihood(self, theta: PyTree, data: Any, key: Array, effort: float) -> Any:
+        """The fields of a `LogLikelihood`, if the model has its own way to them; else None."""
+        return None
+
+    def features(self, x: Array, seen: Array) -> dict[str, Array] | None:
+        """What goodness of fit compares in one observation; None for the generic features."""
+        return None
+
+    def tabulate(self, theta: PyTree, details: dict[str, Any]) -> list[list[str]] | None:
+        """A header and rows to print for a fit; None for a row for each parameter."""
+        return None
+
     def arguments(self) -> dict[str, Any] | None:
         """The constructor's arguments, to be saved with a fit; None if they include code."""
         return None
