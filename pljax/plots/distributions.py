@@ -29,7 +29,7 @@ def plot_distributions(goodness: Any) -> Figure:
         median, range(len(median)), xerr=(median - low, high - median), fmt="|", capsize=3
     )
     axes.axvline(0, color="crimson", linewidth=1)
-    axes.set_xlabel("the model's statistics: draws − data, in standard deviations")
+    axes.set_xlabel("draws − data, in standard deviations")
     label_rows(axes, goodness.names[start:])
     for unused in cells[len(goodness.panels) + 1 :]:
         unused.remove()

@@ -21,6 +21,7 @@ from pljax.samplers.ergm.walk import surveyor
 
 EXACT = 2**25  # dyads up to which all are visited
 ROUGH = 2**16  # the same, where only a start is wanted
+PICKS = 2**22  # the fewest dyads in a sample that stands for them all
 MAX_CELLS = 2**26  # numbers in a design
 CHUNK = 2**19
 MAX_CLASSES = 1024
@@ -84,7 +85,7 @@ def design_of(model: ERGM, ties: np.ndarray, rough: bool = False, near: Array = 
             found = _merged(_visited(model, stored), most)
             if found is not None:
                 return found
-        picks = max(ROUGH, len(ties)) if rough else min(max(2**22, 4 * len(ties)), most)
+        picks = max(ROUGH, len(ties)) if rough else min(max(PICKS, 4 * len(ties)), most)
         proposal = Proposer(model, "auto")(np.zeros(width) if near is None else near)
         return cast(Design, _merged(_surveyed(stored, ties, proposal, picks, 0), np.inf))
 

@@ -154,4 +154,4 @@ def _failed(status: Status, vector: np.ndarray, *history: np.ndarray) -> Outcome
     thetas, gaps = history or (vector[None], np.nan * vector[None])
     unknown = np.full((len(vector),) * 2, np.nan)
     blank = unknown[0]
-    return Outcome(vector, status, blank, unknown, unknown, blank, thetas, gaps, len(gaps))
+    return Outcome(vector, status, blank, unknown, unknown, blank, thetas, gaps, len(gaps) // 2)

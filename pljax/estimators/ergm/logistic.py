@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
 
 from pljax._loop import Progress
@@ -89,7 +88,7 @@ class SimulatedSandwich(eqx.Module):
         model: Any = fit.model
         fitted, ties = np.asarray(self.fitted), np.asarray(fit.data.x[0])
         try:
-            meat = _score_covariance(*jax.device_get((model, model.coefficients(fit.theta))), ties)
+            meat = _score_covariance(to_host(model), model.coefficients(fit.theta), ties)
         except chains.Runaway:
             warn(
                 "the model is degenerate at the pseudo-likelihood estimate, so its standard errors "

@@ -127,7 +127,8 @@ def _root(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     root = np.zeros((x.shape[1],) * 2)
     for start in range(0, len(x), BLOCK):
         rows = slice(start, start + BLOCK)
-        root = np.linalg.qr(np.concatenate([root, x[rows] * np.sqrt(weights[rows, None])]), "r")
+        stacked = np.concatenate([root, x[rows] * np.sqrt(weights[rows, None])])
+        root = np.asarray(np.linalg.qr(stacked, "r"))
     return root
 
 
@@ -143,7 +144,7 @@ def _newton(
         rare, chances = np.where(logits < 0, ties, counts - ties), small / (1 + small)
         loss = counts @ np.log1p(small) + rare @ np.abs(logits)
         residuals = np.where(logits < 0, 1, -1) * (rare - counts * chances)
-        return loss, residuals, counts * chances * (1 - chances)
+        return float(loss), residuals, counts * chances * (1 - chances)
 
     density = (ties.sum() + 0.5) / (counts.sum() + 1)
     vector = step = x.T @ (np.log(density / (1 - density)) - offsets)

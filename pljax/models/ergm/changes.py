@@ -156,7 +156,7 @@ def _edgewise(
                     address = view.plan.tie(links[end], nodes[pair[0]], nodes[pair[1]]) + 1 + index
                     gained = jnp.int32(gained & arcs[pair])
                     without = view.at(address) - gained * dyad.present
-                    log = note(*log, [(address, without + gained * ~dyad.present)])
+                    log = note(log, [(address, without + gained * ~dyad.present)])
                     for at, table in tables(kind).items():
                         sums[at] += gained * _step(table, without)
         return tuple(partners), sums, closure + 1 / jnp.float64(view.degree(k) - 1), log
@@ -193,7 +193,7 @@ def _dyadwise(
         def add(counts: PyTree, m: Array, to_end: Array, to_k: Array) -> PyTree:
             arcs = _arcs(view, nodes | {"k": k, "m": m}, {end + "m": to_end, "km": to_k})
             return {
-                key: count + (_all(arcs, _needed(*key, "m")) & (m != nodes[via]))
+                key: count + (_all(arcs, _needed(key[0], key[1], "m")) & (m != nodes[via]))
                 for key, count in counts.items()
             }
 
@@ -214,10 +214,13 @@ def visitor(plan: Plan) -> Callable[..., tuple[Store, Array]]:
         store: Store, forms: tuple[Form, ...], dyads: Array, count: Array, toggles: Array
     ) -> tuple[Store, Array]:
         def body(index: Array, carry: tuple[Store, Array]) -> tuple[Store, Array]:
-            store, found = change(plan, forms, carry[0], *get(dyads, index))
+            pair = get(dyads, index)
+            store, found = change(plan, forms, carry[0], pair[0], pair[1])
             row = jnp.append(found.statistics, jnp.stack([found.dyad.present, found.closure]))
             rows = put(carry[1], index, row)
-            return when(toggles, lambda store: toggle(plan, store, found.dyad), store), rows
+            # Asking the row makes the change wait for it, or XLA would keep a copy of the store.
+            adds = toggles & (get(rows, index)[-2] == 0)
+            return when(adds, lambda store: toggle(plan, store, found.dyad), store), rows
 
         rows = jnp.zeros((len(dyads), sum(len(form.names) for form in forms) + 2))
         return jax.lax.fori_loop(np.int32(0), count, body, (store, rows))

@@ -140,8 +140,8 @@ class _Parser:
             self.expect(")")
             return inner._replace(is_offset=True)
         if name not in self.known:
-            near = difflib.get_close_matches(name.lower(), self.known, 1)
-            advice = f"did you mean {near[0]}?" if near else f"the terms are {sorted(self.known)}"
+            near = difflib.get_close_matches(name.lower(), self.known, 2)
+            advice = f"the nearest are {near}" if near else f"the terms are {sorted(self.known)}"
             raise ValueError(f"unknown term {name!r}; {advice}")
         return Call(self.known[name], *(self.arguments() if self.take("(") else ((), {})))
 

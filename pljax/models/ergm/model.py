@@ -149,7 +149,7 @@ class ERGM(Model):
 
     def ties_of(self, x: Any) -> Array:
         """The ties of a network on this model's nodes. Attributes are always the model's own."""
-        if isinstance(x, list | tuple) and x and isinstance(x[0], Network):
+        if isinstance(x, list) and x and isinstance(x[0], Network):
             if len(x) > 1:
                 raise ValueError(f"an ERGM takes one network at a time; got {len(x)}")
             x = x[0]

@@ -133,7 +133,9 @@ class Dyad(NamedTuple):
         return jnp.int32(self.link < 0) - jnp.int32(self.present & ~self.returned)
 
 
-def note(journal: Array, length: Array, writes: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+def note(log: tuple[Array, Array], writes: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """A journal and its length, with more writes."""
+    journal, length = log
     for number in (number for write in writes for number in write):
         journal, length = put(journal, length, number), length + 1
     return journal, length
@@ -154,7 +156,7 @@ def toggle(plan: Plan, store: Store, dyad: Dyad) -> Store:
         shift = jnp.where(moves, top - start, 0)
 
         def move(slot: Array, log: tuple[Array, Array], shift: Array = shift) -> tuple:
-            return note(*log, [(at + shift, view.at(at)) for at in (slot, slot + plan.pool)])
+            return note(log, [(at + shift, view.at(at)) for at in (slot, slot + plan.pool)])
 
         end = jnp.where(moves, stop, start)
         journal, length = jax.lax.fori_loop(start, end, move, (journal, length))
@@ -185,7 +187,7 @@ def toggle(plan: Plan, store: Store, dyad: Dyad) -> Store:
         (tie, sign > 0),
         *((tie + 1 + kind, dyad.partners[kind]) for kind in range(plan.counts)),
     ]
-    journal, length = note(journal, length, writes)
+    journal, length = note((journal, length), writes)
 
     def apply(entry: Array, cells: Array) -> Array:
         return put(cells, get(journal, 2 * entry), get(journal, 2 * entry + 1))

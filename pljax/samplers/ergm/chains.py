@@ -114,7 +114,7 @@ def start(
 ) -> list[Chain]:
     """A chain at each list of ties."""
     pairs = zip(origins, seeds(random, len(origins)), strict=True)
-    return in_threads(lambda pair: Chain(proposer, *pair, ceiling), pairs)
+    return in_threads(lambda pair: Chain(proposer, pair[0], pair[1], ceiling), pairs)
 
 
 def seeds(random: np.random.Generator, count: int) -> list[int]:

@@ -54,7 +54,7 @@ def like_nodes(model: ERGM, most: int) -> tuple[np.ndarray, bool]:
         for values in columns:
             distinct, codes = np.unique(values, return_inverse=True)
             if len(distinct) > bins:
-                codes = np.digitize(values, np.linspace(*distinct[[0, -1]], bins + 1)[1:-1])
+                codes = np.digitize(values, np.linspace(distinct[0], distinct[-1], bins + 1)[1:-1])
             classes = np.unique(classes * (codes.max() + 1) + codes, return_inverse=True)[1]
         classes = classes - classes.min()
         if classes.max() < most:
@@ -82,8 +82,10 @@ class Proposer:
         self.changes = independent_changes(model, pairs) * by_node * (name == "auto")
         self.model, self.holds_density = model, name == "ifd"
         self.is_symmetric, self.count = not network.directed, count
-        tables = (table.astype(np.int32) for table in (classes, members, np.c_[firsts, sizes]))
-        self.constant = np.array(WITH_CLOSURE if closes else SHARES[name]), *tables
+        shares = np.array(WITH_CLOSURE if closes else SHARES[name])
+        classes, members = classes.astype(np.int32), members.astype(np.int32)
+        spans = np.c_[firsts, sizes].astype(np.int32)
+        self.blank = Proposal(shares, classes, members, spans, None, None)
 
     def __call__(self, coefficients: np.ndarray) -> Proposal:
         logits = self.changes @ np.clip(coefficients, -HUGE, HUGE)
@@ -93,7 +95,7 @@ class Proposer:
         density = (chances / np.maximum(self.pairs, 1)).reshape(self.count, self.count)
         cumulative = np.append(0, chances.cumsum())
         density = density + density.T if self.is_symmetric else density
-        return Proposal(*self.constant, cumulative / cumulative[-1], density)
+        return self.blank._replace(cumulative=cumulative / cumulative[-1], density=density)
 
     def scatter(self, coefficients: np.ndarray, count: int, random: np.random.Generator) -> Array:
         """About `count` ties, each at a dyad picked on its own."""
