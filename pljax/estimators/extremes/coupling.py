@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pljax.estimators.extremes.newton import Operator, Point, hollow
+from pljax.models.extremes.matrices import triangular_inverse
 
 SPARSE_SHARE = 0.06  # of non-zero entries, below which a sparse product is the faster
 
@@ -34,12 +35,10 @@ class Coupling:
         wrongly couples Θ's diagonal too, which two more parts repair: one is exact for steps
         Xᵢⱼ = uᵢ + uⱼ, which move the diagonal most, and one for steps in a single entry.
         """
-        from scipy.linalg import eigh, inv
-
         covariance, size = point.covariance, len(self.weights)
-        lifted = covariance + covariance.trace() / size**2
-        stiffness, basis = eigh(self.laplacian, lifted, check_finite=False)
-        basis -= basis.mean(0)
+        factor = point.factor - point.factor.mean(0)
+        stiffness, rotation = np.linalg.eigh(factor.T @ (self._laplacian @ factor))
+        basis = factor @ rotation
         stiffness = np.outer(np.maximum(stiffness, 0), (basis**2).sum(0))
         gains = 2 / (2 + stiffness + stiffness.T)
 
@@ -47,7 +46,7 @@ class Coupling:
         sums = squares.sum(0)
         shifts = size**2 * squares + size * (sums[:, None] + sums) + sums.sum()
         shifts += (size - 2) * self.laplacian
-        shifts = 2 * inv(shifts + 1e-12 * np.diag(shifts.diagonal()), check_finite=False)
+        shifts = triangular_inverse(np.linalg.cholesky(shifts + 1e-12 * np.diag(shifts.diagonal())))
 
         others = np.maximum(self.degrees[:, None] - self.weights, 0)
         singles = 0.5 / (point.fitted**2 + others + others.T + np.eye(size))
@@ -59,7 +58,7 @@ class Coupling:
             inner *= gains
             step = singles * residual
             step += basis @ inner @ basis.T
-            step += shifts @ (2 * residual.sum(1))
+            step += shifts.T @ (shifts @ (4 * residual.sum(1)))
             return hollow(step)
 
         return precondition

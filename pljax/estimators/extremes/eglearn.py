@@ -10,13 +10,13 @@ import numpy as np
 
 from pljax._loop import Progress
 from pljax.estimators.extremes import graphs
-from pljax.estimators.extremes.evidence import as_strengths, gather, repaired
+from pljax.estimators.extremes.evidence import as_strengths, gather
 from pljax.estimators.extremes.fusion import components
 from pljax.estimators.extremes.pivoting import regress
 from pljax.estimators.fit import Fit, Path
 from pljax.estimators.status import Status
 from pljax.models import Model
-from pljax.models.extremes.margins import Threshold, variogram_of
+from pljax.models.extremes.margins import Threshold
 
 MAX_VARIABLES = 500  # memory grows as d³, and time as d⁴
 STRENGTHS = np.geomspace(0.5, 0.002, 20)
@@ -46,12 +46,13 @@ def eglearn(
             "estimators.emtp2 or extremal_tree"
         )
     evidence = gather(model, x, None, None, threshold, definite=False)
-    pareto, rows = np.asarray(evidence.pareto), evidence.rows or math.nan
+    rows = evidence.rows or math.nan
     given = None if strengths is None else as_strengths(strengths)
     if not 0 <= gamma < np.inf:
         raise ValueError(f"gamma must be a finite number, not negative; got {gamma!r}")
     price = math.log(rows) + 4 * gamma * math.log(model.num_sites)
-    election, points, best, misses = _Election(pareto), {}, None, 0
+    election = _Election(np.asarray(evidence.logs), np.asarray(evidence.pareto) > 1)
+    points, best, misses = {}, None, 0
     with Progress("sparse_graph", "strengths") as progress:
         for strength in STRENGTHS if given is None else np.unique(given)[::-1]:
             graph, objective = election.graph(strength), np.inf
@@ -89,12 +90,12 @@ def eglearn(
 class _Election:
     """Every root's regressions, at falling strengths. Arrays are (roots, others, others)."""
 
-    def __init__(self, pareto: np.ndarray) -> None:
-        size, self.converged = pareto.shape[1], True
-        self.counts = counts = (pareto > 1).sum(0)
+    def __init__(self, logs: np.ndarray, above: np.ndarray) -> None:
+        size, self.converged = logs.shape[1], True
+        self.counts = counts = above.sum(0)
         self.correlations = np.empty((size, size - 1, size - 1))
         for root in range(size):
-            self.correlations[root] = _correlations(pareto[pareto[:, root] > 1], root)
+            self.correlations[root] = _correlations(logs[above[:, root]], root)
         self.signs = np.zeros(self.correlations.shape, np.int8)
         # Each regression's own choice of strength, by AIC, BIC and modified BIC.
         modified = np.log(counts) * math.log(math.log(max(size - 1, 3)))
@@ -126,13 +127,11 @@ class _Election:
         return converged
 
 
-def _correlations(pareto: np.ndarray, root: int) -> np.ndarray:
-    variogram = variogram_of(pareto, [root])
-    variogram = repaired(variogram) if np.isnan(pareto).any() else variogram
-    others = np.delete(np.arange(len(variogram)), root)
-    variances = np.maximum(variogram[root, others], 1e-12)
-    covariance = (variances[:, None] + variances - variogram[np.ix_(others, others)]) / 2
-    return covariance / np.sqrt(np.outer(variances, variances))
+def _correlations(logs: np.ndarray, root: int) -> np.ndarray:
+    ratios = np.delete(logs, root, 1) - logs[:, [root]]
+    ratios -= ratios.mean(0)
+    ratios /= np.maximum(np.linalg.norm(ratios, axis=0), 1e-12)
+    return ratios.T @ ratios
 
 
 def _vote(supports: np.ndarray) -> np.ndarray:

@@ -6,15 +6,14 @@ import numpy as np
 
 from pljax._text import Text
 from pljax._tracing import is_traced
+from pljax.estimators.extremes.gaps import with_gaps_filled
 from pljax.estimators.fit import Fit, Path, Undefined, announced
 from pljax.estimators.status import Status
 from pljax.models import Model
 from pljax.models.extremes import margins
 from pljax.models.extremes.matrices import (
     as_variogram,
-    covariance_to_variogram,
     is_definite,
-    variogram_to_covariance,
 )
 from pljax.models.observations import Observations
 from pljax.samplers.drawing import require_count
@@ -28,6 +27,7 @@ class Evidence(NamedTuple):
     model: Model
     variogram: np.ndarray
     pareto: np.ndarray | None  # NaN where missing
+    logs: np.ndarray | None  # of that, with a draw where missing
     rows: float | None  # the sample size, for information criteria
     details: dict[str, Any]
 
@@ -78,7 +78,7 @@ def gather(
     size = model.num_sites
     if x is None:
         variogram = as_variogram(variogram, size, definite=definite)
-        return Evidence(model, variogram, None, num_observations, {})
+        return Evidence(model, variogram, None, None, num_observations, {})
 
     pareto, applied = margins.exceedances(x, threshold)
     if pareto.shape[1] != size:
@@ -87,33 +87,28 @@ def gather(
     details: dict[str, Any] = {} if applied is None else {"threshold": np.float64(applied)}
     if hasattr(x, "columns"):
         model = model.replace(stored_names=Text.of(names))
-    variogram = _estimated(pareto, names, definite)
+    variogram, logs = _estimated(pareto, names, definite)
     rows = num_observations or margins.effective_rows(pareto)
-    return Evidence(model, variogram, pareto, rows, details)
+    return Evidence(model, variogram, pareto, logs, rows, details)
 
 
-def _estimated(pareto: np.ndarray, names: list[Any], definite: bool) -> np.ndarray:
-    variogram, size = margins.variogram_of(pareto), len(names)
+def _estimated(
+    pareto: np.ndarray, names: list[Any], definite: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    if np.isnan(pareto).any():
+        variogram, logs = with_gaps_filled(pareto)
+    else:
+        variogram, logs = margins.empirical_variogram(pareto, threshold=None), np.log(pareto)
+    size = len(names)
     if (twins := np.argwhere(np.triu(variogram <= 1e-12 * variogram.max(), 1))).size:
         first, second = (names[i] for i in twins[0])
         raise ValueError(f"columns {first!r} and {second!r} have the same extremes; drop one")
-    if np.isnan(pareto).any():
-        variogram = repaired(variogram)
     if definite and (len(pareto) < size or not is_definite(variogram)):
         raise ValueError(
             f"too few exceedances: {len(pareto):,} extreme rows leave the variogram of {size:,} "
             "variables singular; lower the threshold, or fit a tree, emtp2 or a sparse graph"
         )
-    return (variogram + variogram.T) / 2
-
-
-def repaired(variogram: np.ndarray) -> np.ndarray:
-    """A valid variogram near one whose entries come from different rows, and so may disagree.
-
-    Eigenvalues below the size of the most negative one are noise, and are raised to it.
-    """
-    values, vectors = np.linalg.eigh(variogram_to_covariance(variogram))
-    return covariance_to_variogram(vectors * np.maximum(values, -values[0]) @ vectors.T)
+    return (variogram + variogram.T) / 2, logs
 
 
 def as_strengths(strengths: Any) -> np.ndarray:

@@ -175,8 +175,8 @@ def _adjacency(graph: Any, size: int, names: list[Any]) -> np.ndarray:
     edges = np.asarray(Network(edges, size).edges)
     if (labels := components(edges, size)).any():
         raise ValueError(
-            f"the graph is disconnected: no path joins variables 0 and {labels.argmax()}, and a "
-            "Hüsler-Reiss model needs one between every two"
+            f"the graph is disconnected: no path joins variables 0 and {(labels > 0).argmax()}, "
+            "and a Hüsler-Reiss model needs one between every two"
         )
     joined = np.zeros((size, size), bool)
     joined[*edges.T] = True

@@ -43,7 +43,7 @@ def _solve(
 ) -> tuple[Squared | Unsquared, Optimum, bool]:
     solver = Squared(weights, 0) if squared else Unsquared(weights)
     tolerance = default_tolerance(len(variogram))
-    optimum = solver.solve(Optimum.unpenalised(variogram), 1.0, tolerance / 100, MAX_STEPS)
+    optimum = solver.solve(Optimum.unpenalised(variogram), 1.0, tolerance / 1e4, MAX_STEPS)
     return solver, optimum, optimum.gap <= tolerance
 
 

@@ -43,7 +43,7 @@ class Point:
 
     def __init__(self, variogram: np.ndarray, entries: np.ndarray) -> None:
         self.variogram, self.entries, self.precision = variogram, entries, balanced(entries)
-        self._factor, self._log_det = factorise(self.precision)
+        self.factor, self._log_det = factorise(self.precision)
         self.value = float(-self._log_det - np.vdot(variogram, entries) / 2)
 
     @classmethod
@@ -52,7 +52,7 @@ class Point:
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:
-        return pseudo_inverse(self._factor, self._log_det)
+        return pseudo_inverse(self.factor, self._log_det)
 
     @functools.cached_property
     def fitted(self) -> np.ndarray:

@@ -20,7 +20,7 @@ from jax.scipy.special import ndtr, ndtri
 
 from pljax._tracing import Array, jit
 from pljax.models.base import WORKING_SET
-from pljax.models.extremes.matrices import centred, covariance_to_variogram, factorise
+from pljax.models.extremes.matrices import centred, covariance_to_variogram, factorise, triangular_inverse
 
 LOG_MARGINS = np.append(0, np.geomspace(1e-3, 5, 15))
 
@@ -78,7 +78,7 @@ def draw_pareto(precision: Array, key: Array, draws: int) -> Array:
     """(draws, d); NaN if a traced precision matrix is not valid."""
     size, dtype = len(precision), precision.dtype
     factor, log_det = factorise(centred(precision))
-    root = jax.scipy.linalg.solve_triangular(factor, jnp.eye(size, dtype=dtype), lower=True)
+    root = triangular_inverse(factor)
     variogram = covariance_to_variogram(jnp.matmul(root.T, root, precision="highest"))
     bound = envelope(variogram)
     batch = min(max(math.ceil(draws / 2), 16), WORKING_SET // (16 * size))

@@ -133,7 +133,7 @@ def empirical_chi(x: Any, *, threshold: Threshold = "auto") -> np.ndarray:
     pareto = exceedances(x, threshold)[0]
     above = (pareto > 1).astype(float)
     alone = above.T @ ~np.isnan(pareto)
-    _require_overlap(alone + alone.T)
+    require_overlap(alone + alone.T)
     return 2 * (above.T @ above) / (alone + alone.T)
 
 
@@ -153,14 +153,13 @@ def empirical_variogram(
     size = pareto.shape[1]
     if root is not None and not (isinstance(root, numbers.Integral) and 0 <= root < size):
         raise ValueError(f"root must be a column number from 0 to {size - 1}; got {root!r}")
-    return variogram_of(pareto, slice(None) if root is None else [root])
-
-
-def variogram_of(pareto: np.ndarray, roots: Any = slice(None)) -> np.ndarray:
-    above, logs = pareto[:, roots] > 1, np.log(pareto)
+    above, logs = pareto[:, slice(None) if root is None else [root]] > 1, np.log(pareto)
     logs -= np.nanmean(logs, 1, keepdims=True)  # what a row's cells share would only cancel
-    if np.isnan(logs).any():
-        return _pairwise_variogram(logs, above)
+    return (_pairwise_variogram if np.isnan(logs).any() else pooled_variogram)(logs, above)
+
+
+def pooled_variogram(logs: np.ndarray, above: np.ndarray) -> np.ndarray:
+    """From complete log data, with a column of `above` to mark each root's rows."""
     # All roots at once, which is d times less work than a covariance for each.
     counts = above.sum(0)
     scaled = logs * np.sqrt(above @ (1 / (counts - 1)))[:, None]
@@ -177,11 +176,11 @@ def _pairwise_variogram(logs: np.ndarray, above: np.ndarray) -> np.ndarray:
         spread -= (sums - sums.T) ** 2 / np.maximum(counts, 1)
         total += np.where(counts > 1, spread, 0) / np.maximum(counts - 1, 1)
         used += counts > 1
-    _require_overlap(used)
+    require_overlap(used)
     return total / used * (1 - np.eye(len(used)))
 
 
-def _require_overlap(counts: np.ndarray) -> None:
+def require_overlap(counts: np.ndarray) -> None:
     if not counts.all():
         i, j = np.argwhere(counts == 0)[0]
         raise ValueError(

@@ -113,13 +113,14 @@ def factorise(matrix: Array) -> tuple[Array, Array]:
     level = matrix.trace() / size
     lifted = matrix + level / size
     if xp is np:
-        from scipy.linalg import lapack
-
-        factor, failed = lapack.dpotrf(lifted.T, lower=True)  # pyright: ignore
+        try:
+            factor = np.linalg.cholesky(lifted)
+        except np.linalg.LinAlgError:
+            return lifted, -np.inf
     else:
-        factor, failed = jnp.linalg.cholesky(jax.lax.stop_gradient(lifted)), 0
+        factor = jnp.linalg.cholesky(jax.lax.stop_gradient(lifted))
     noise = 2 * size * xp.finfo(lifted.dtype).eps * lifted.diagonal()
-    valid = (failed == 0) & (level > 0) & (factor.diagonal() ** 2 > noise).all()
+    valid = (level > 0) & (factor.diagonal() ** 2 > noise).all()
     if xp is jnp:  # again, where no NaN can reach a gradient
         factor = jnp.linalg.cholesky(jnp.where(valid, lifted, jnp.eye(size, dtype=lifted.dtype)))
     elif not valid:
@@ -132,19 +133,26 @@ def log_determinant(matrix: Array) -> Array:
     return factorise(matrix)[1]
 
 
-def pseudo_inverse(factor: Array, log_det: Array) -> Array:
-    """Of the matrix that `factorise` was given; NaN for a traced one that was not valid."""
-    if is_traced(factor):
-        inverse = jax.scipy.linalg.cho_solve(
-            (factor, True), jnp.eye(len(factor), dtype=factor.dtype)
-        )
-        return jnp.where(log_det > -np.inf, centred(inverse + inverse.T) / 2, np.nan)
-    from scipy.linalg import lapack
+def triangular_inverse(lower: Array) -> Array:
+    """On the host, by NumPy alone: SciPy has a second BLAS, whose idle threads starve the first."""
+    if is_traced(lower):
+        identity = jnp.eye(len(lower), dtype=lower.dtype)
+        return jax.scipy.linalg.solve_triangular(lower, identity, lower=True)
+    if len(lower) <= 32:
+        return np.linalg.inv(lower)
+    half, inverse = len(lower) // 2, np.zeros(lower.shape)
+    first = inverse[:half, :half] = triangular_inverse(lower[:half, :half])
+    second = inverse[half:, half:] = triangular_inverse(lower[half:, half:])
+    inverse[half:, :half] = -second @ lower[half:, :half] @ first
+    return inverse
 
-    lower = lapack.dpotri(factor, lower=True)[0]  # pyright: ignore
-    inverse = lower.T + lower
-    np.fill_diagonal(inverse, lower.diagonal())
-    return inverse - inverse.mean()
+
+def pseudo_inverse(factor: Array, log_det: Array) -> Array:
+    """Of the matrix that `factorise` was given; NaN if that was not valid."""
+    root = triangular_inverse(factor)
+    root -= root.mean(1, keepdims=True)
+    with jax.default_matmul_precision("highest"):
+        return root.T @ root * namespace(root).where(log_det > -np.inf, 1, np.nan)
 
 
 def covariance_to_variogram(covariance: Any) -> Array:
