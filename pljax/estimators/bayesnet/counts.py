@@ -6,7 +6,7 @@ import numpy as np
 
 from pljax._tracing import Array, precision
 
-CELLS = 8  # of a family's table, counted in one call
+CELLS = 4  # of a family's table, counted in one call
 WORDS = 16  # of 64 rows each, counted in one step
 LEVELS = 32  # the columns' levels are padded to a multiple of this
 

@@ -198,7 +198,8 @@ def _constraints(
     required = graphs.adjacency(nodes, required, "required arcs")
     forbidden = graphs.adjacency(nodes, forbidden, "forbidden arcs")
     graphs.check(required, nodes, model.sizes, "required arcs")
-    model.with_arcs(graphs.arcs_of(nodes, required))  # refuses a huge table
+    if required.any():
+        model.with_arcs(graphs.arcs_of(nodes, required))  # refuses a huge table
     if both := graphs.arcs_of(nodes, required & forbidden):
         raise ValueError(f"the arc {both[0]} is both required and forbidden")
     max_parents = len(nodes) if max_parents is None else max_parents

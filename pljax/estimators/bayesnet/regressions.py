@@ -1,10 +1,12 @@
 """The node-average likelihood of continuous nodes, from sums of products."""
 
+import contextlib
 import math
 
 import numpy as np
 
 from pljax.estimators.bayesnet.counts import Counts
+from pljax.estimators.bayesnet.products import Family
 
 # Variances, as shares of the column's own.
 EXACT_FIT = 2.0**-52
@@ -45,7 +47,7 @@ class Regressions:
         self.holes = np.isnan(self.by_column)
         np.copyto(self.by_column, 0.0, where=self.holes)
         self.by_row = np.ascontiguousarray(self.by_column.T)
-        self.squares = self.by_row**2
+        self.squares = self.by_row**2 if self.sizes.any() else self.by_row[:0]
         self.gram = self.by_column @ self.by_row
 
         # Sums over a column's usual rows follow by subtraction, so only the others are marked:
@@ -64,7 +66,7 @@ class Regressions:
         self.marks = sparse.csr_array(marks, shape=(len(marked), len(x))).tocsc()
 
     def average(self, child: int, parents: list[int]) -> float:
-        family = _Family(self, child, parents)
+        family = Family(self, child, parents)
         total, rows = self._totals(family.moments, len(family.places) - 2)
         if np.isnan(total).any():
             total = self._log_likelihoods(rows, family.residual_squares(), len(family.places) - 2)
@@ -72,7 +74,7 @@ class Regressions:
 
     def averages_with_each(self, child: int, parents: list[int]) -> np.ndarray:
         """`average` with each column in turn as one more parent; NaN where sums are too coarse."""
-        family = _Family(self, child, parents)
+        family = Family(self, child, parents)
         width, discrete = len(family.places), self.counts.columns
         cuts = np.cumsum([len(self.holes), len(discrete)])
         holes, gaps, levels = np.split(family.marked_moments(), cuts, axis=1)
@@ -100,17 +102,13 @@ class Regressions:
         return total / np.maximum(rows, 1) - self.log_scales[child]
 
     def _totals(self, moments: np.ndarray, slopes: int) -> tuple[np.ndarray, np.ndarray]:
-        """The log-likelihood and rows of each regression, by Gaussian elimination."""
-        rest = np.moveaxis(moments, (-2, -1), (0, 1))
-        rows, squares, coarse = rest[0, 0], rest[-1, -1], np.False_
-        for k in range(slopes + 1):
-            pivot, size = rest[0, 0], np.maximum(moments[..., k, k], rows)
-            coarse = coarse | (pivot < ILL_CONDITIONED * size)
-            pivot = np.where(pivot > COLLINEAR * size, pivot, np.inf)
-            rest = rest[1:, 1:] - rest[1:, :1] * (rest[:1, 1:] / pivot)
-        residual = rest[0, 0]
+        """The log-likelihood and rows of each regression."""
+        rows, squares = moments[..., 0, 0], moments[..., -1, -1]
+        sizes = np.maximum(moments.diagonal(0, -2, -1), rows[..., None])
+        pivots = _pivots(moments, COLLINEAR * sizes)
+        residual = pivots[..., -1]
         if self.copies is None:
-            coarse = coarse | (residual < ILL_CONDITIONED * np.maximum(squares, rows))
+            coarse = (pivots < ILL_CONDITIONED * sizes).any(-1)
             return self._log_likelihoods(rows, np.where(coarse, np.nan, residual), slopes), rows
         rare = rows < (slopes + RARE) * self.copies
         variance = np.where(rare, 1, np.maximum(residual / np.maximum(rows, 1), LEAST_VARIANCE))
@@ -125,72 +123,16 @@ class Regressions:
         return np.where((freedom < 1) | (variance < EXACT_FIT), -np.inf, total)
 
 
-class _Family:
-    """Sums over the locally complete rows of (1, continuous parents, child), by configuration."""
-
-    def __init__(self, data: Regressions, child: int, parents: list[int]) -> None:
-        self.data = data
-        discrete = [i for i in parents if data.sizes[i]]
-        self.places = [0, *data.place[[i for i in [*parents, child] if not data.sizes[i]]]]
-        self.index, self.present, self.count = data.counts.configurations(discrete)
-        self.present &= ~data.holes[self.places].any(0)
-        # Without configurations it is quicker to take the incomplete rows from the total.
-        self.subtracts = not discrete
-        self.rows = np.flatnonzero(self.present != self.subtracts)
-        self.values = np.stack([data.by_column[i].take(self.rows) for i in self.places], 1)
-        if self.subtracts:
-            whole = data.gram[self.places][:, self.places]
-            self.moments = (whole - self.values.T @ self.values)[None]
-        else:
-            self.moments = self._sums(self.values, self.values, np.arange(len(self.rows)))
-
-    def _sums(self, left: np.ndarray, right: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Σ left[k] ⊗ right[rows[k]] in each configuration, without a copy of those rows."""
-        from scipy import sparse
-
-        width = left.shape[1]
-        stops = np.zeros(len(right) + 1, np.intp)
-        stops[rows + 1] = width
-        targets = self.index[self.rows, None] * width + np.arange(width)
-        entries = left.ravel(), targets.ravel(), stops.cumsum()
-        spread = sparse.csc_array(entries, shape=(self.count * width, len(right)))
-        return (spread @ right).reshape(self.count, width, -1)
-
-    def products(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the family with every continuous column, and of each such column with itself."""
-        products = self._sums(self.values, self.data.by_row, self.rows)
-        squares = self._sums(self.values[:, :1], self.data.squares, self.rows)[:, 0]
-        if self.subtracts:
-            return self.data.gram[self.places] - products, self.data.gram.diagonal() - squares
-        return products, squares
-
-    def marked_moments(self) -> np.ndarray:
-        """`moments` over the rows of each mark, as (configurations, marks, width, width)."""
-        from scipy import sparse
-
-        marks, width = self.data.marks, len(self.places)
-        kinds = marks.shape[0]
-        moments = np.zeros((self.count, kinds, width, width))
-        if marks.nnz:
-            first, second = np.triu_indices(width)
-            values = self.data.by_column[self.places] * self.present
-            pairs = np.empty((len(first), len(self.present)))
-            for pair, a, b in zip(pairs, first, second, strict=True):
-                np.multiply(values[a], values[b], out=pair)
-            if self.count > 1:
-                shift = np.repeat(self.index * self.present * kinds, np.diff(marks.indptr))
-                entries = marks.data, marks.indices + shift, marks.indptr
-                marks = sparse.csc_array(entries, shape=(self.count * kinds, len(self.present)))
-            sums = (marks @ pairs.T).reshape(self.count, kinds, -1)
-            moments[..., first, second] = moments[..., second, first] = sums
-        return moments
-
-    def residual_squares(self) -> np.ndarray:
-        """From the rows themselves, for families that are nearly exact or collinear."""
-        squares = np.zeros(self.count)
-        for k in np.unique(self.index[self.present]):
-            values = self.data.by_row[np.ix_(self.present & (self.index == k), self.places)]
-            design, target = values[:, :-1], values[:, -1]
-            residuals = target - design @ np.linalg.lstsq(design, target, rcond=1e-10)[0]
-            squares[k] = residuals @ residuals
-        return squares
+def _pivots(moments: np.ndarray, negligible: np.ndarray) -> np.ndarray:
+    """Each term's residual sum of squares on the terms before it, by Gaussian elimination."""
+    if moments.ndim == 3:  # LAPACK is quicker for one family, but refuses collinear terms
+        with contextlib.suppress(np.linalg.LinAlgError):
+            pivots = np.linalg.cholesky(moments).diagonal(0, -2, -1) ** 2
+            if (pivots > negligible).all():
+                return pivots
+    rest, pivots = np.moveaxis(moments, (-2, -1), (0, 1)).copy(), np.empty(negligible.shape)
+    for k in range(len(rest)):
+        pivots[..., k] = pivot = rest[k, k]
+        row = rest[k, k + 1 :] / np.where(pivot > negligible[..., k], pivot, np.inf)
+        rest[k + 1 :, k + 1 :] -= rest[k + 1 :, k, None] * row
+    return pivots
