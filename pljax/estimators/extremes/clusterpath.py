@@ -160,7 +160,7 @@ class _Walk:
     def explore(self, strength: float, fewest: int) -> None:
         """Double the strength until `fewest` clusters are left, then look closer near the best."""
         stride = 2.0
-        while len(self.points) < MAX_POINTS:
+        while len(self.points) < MAX_POINTS and strength < self.solver.strongest(self.last.point):
             before = self.last.num_clusters
             if (count := self.visit(strength, self.last).num_clusters) <= fewest:
                 break

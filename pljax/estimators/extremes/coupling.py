@@ -10,6 +10,7 @@ import numpy as np
 from pljax.estimators.extremes.newton import Operator, Point, hollow
 from pljax.models.extremes.matrices import triangular_inverse
 
+LEAST_SINGLE_GAIN = 1e-10
 SPARSE_SHARE = 0.06  # of non-zero entries, below which a sparse product is the faster
 
 
@@ -50,11 +51,12 @@ class Coupling:
 
         others = np.maximum(self.degrees[:, None] - self.weights, 0)
         singles = 0.5 / (point.fitted**2 + others + others.T + np.eye(size))
-        # 32 bits halve the cost, and an approximate inverse needs no more.
-        basis, gains = basis.astype(np.float32), gains.astype(np.float32)
+        # 32 bits halve the cost, and are enough while their rounding leaves this positive definite.
+        dtype = np.float32 if gains.min() > LEAST_SINGLE_GAIN else np.float64
+        basis, gains = basis.astype(dtype), gains.astype(dtype)
 
         def precondition(residual: np.ndarray) -> np.ndarray:
-            inner = basis.T @ residual.astype(np.float32) @ basis
+            inner = basis.T @ residual.astype(dtype) @ basis
             inner *= gains
             step = singles * residual
             step += basis @ inner @ basis.T

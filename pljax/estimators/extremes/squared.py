@@ -12,6 +12,7 @@ from pljax.estimators.extremes.newton import (
     least_value,
 )
 
+STIFFEST = 1e9  # the penalty's curvature, relative to the likelihood's
 ACCURACY = 0.01  # of each Newton step
 
 
@@ -21,15 +22,20 @@ class Squared:
     def __init__(self, weights: np.ndarray, threshold: float) -> None:
         self.weights, self.threshold = weights, threshold
 
+    def strongest(self, point: Point) -> float:
+        """The strength beyond which the penalty's rounding would hide the likelihood."""
+        return STIFFEST / max((self.weights.sum(1) * point.precision.diagonal() ** 2).max(), 1e-300)
+
     def solve(self, start: Optimum, strength: float, tolerance: float, max_steps: int) -> Optimum:
         point, coupling = start.point, Coupling(2 * strength * self.weights)
         while True:
             pull = hollow(coupling(point.entries))
             penalty = float(np.vdot(point.entries, pull)) / 2
             gap = point.value + 2 * penalty - least_value(point.variogram - 2 * pull)
-            if gap <= tolerance or not max_steps or not (after := _step(point, coupling, pull)):
+            if gap <= tolerance or not max_steps:
                 break
-            point, max_steps = after, max_steps - 1
+            point, decrease = _step(point, coupling, pull)
+            max_steps = max_steps - 1 if decrease > 1e-6 * tolerance else 0
         close = np.argwhere(row_distances(point.entries) <= self.threshold)
         labels = components(close, len(self.weights))
         return Optimum(strength, point, point.value + penalty, gap, labels)
@@ -46,9 +52,10 @@ def _system(point: Point, coupling: Coupling) -> tuple[Operator, Operator]:
     return hessian, coupling.preconditioner(point)
 
 
-def _step(point: Point, coupling: Coupling, pull: np.ndarray) -> Point | None:
+def _step(point: Point, coupling: Coupling, pull: np.ndarray) -> tuple[Point, float]:
     gradient = point.gradient + pull
     step, _ = conjugate_gradients(*_system(point, coupling), -gradient, ACCURACY)
     slope, bend = float(np.vdot(pull, step)), float(np.vdot(step, coupling(step))) / 2
-    moved = point.moved(step, float(np.vdot(gradient, step)), lambda t: t * (slope + t * bend))
-    return moved and moved[0]
+    decrease = -float(np.vdot(gradient, step))
+    moved = point.moved(step, -decrease, lambda length: length * (slope + length * bend))
+    return (moved[0], decrease) if moved else (point, 0)

@@ -20,7 +20,12 @@ from jax.scipy.special import ndtr, ndtri
 
 from pljax._tracing import Array, jit
 from pljax.models.base import WORKING_SET
-from pljax.models.extremes.matrices import centred, covariance_to_variogram, factorise, triangular_inverse
+from pljax.models.extremes.matrices import (
+    centred,
+    covariance_to_variogram,
+    factorise,
+    triangular_inverse,
+)
 
 LOG_MARGINS = np.append(0, np.geomspace(1e-3, 5, 15))
 
