@@ -1,7 +1,8 @@
 """Many penalised quadratic problems at once. The first axis of every array numbers the problems."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -39,16 +40,37 @@ class Norm(eqx.Module):
     free: Array
     ridge: Array = np.float32(0)
     axes: tuple[int, ...] = eqx.field(static=True, default=())
+    shape: tuple[int, ...] | None = eqx.field(static=True, default=None)  # before flattening
+
+    def flattened(self, shape: tuple[int, ...]) -> Self:
+        """For coefficients as (problems, entries), which XLA handles many times faster."""
+
+        def flat(part: Array) -> Array:
+            xp = np if isinstance(part, np.ndarray) else jnp
+            return xp.broadcast_to(part, shape).reshape(shape[0], -1) if np.ndim(part) else part
+
+        return type(self)(flat(self.weights), flat(self.free), flat(self.ridge), self.axes, shape)
+
+    def _pooled(self, values: Array) -> Array:
+        """At each entry, the sum over its group."""
+        sums = shaped = values.reshape(self.shape or values.shape)
+        for axis in self.axes:
+            sums = sums.sum(axis, keepdims=True)
+        return (sums + 0 * shaped).reshape(values.shape)
+
+    def _members(self, values: Array) -> int:
+        return math.prod((self.shape or values.shape)[axis] for axis in self.axes)
 
     def sizes(self, coefficients: Array) -> Array:
+        """At each entry, the norm of its group."""
         if not self.axes:
             return abs(coefficients)
-        squares = (coefficients**2).sum(self.axes, keepdims=True)
-        return squares**0.5
+        squares = self._pooled(coefficients**2)
+        return (squares + (squares == 0)) ** 0.5 * (squares > 0)  # with a finite gradient
 
     def __call__(self, coefficients: Array, strength: Array) -> Array:
         kinked = strength * total(self.weights * self.sizes(coefficients))
-        return kinked + total(self.ridge * coefficients**2)
+        return kinked / self._members(coefficients) + total(self.ridge * coefficients**2)
 
     def prox(self, point: Array, step: Array, strength: Array) -> Array:
         point, step = jnp.where(self.free, point, 0), spread(step, point)
@@ -59,7 +81,7 @@ class Norm(eqx.Module):
         if not self.axes:
             return point - jnp.clip(point, -cut, cut)
         sizes = self.sizes(point)
-        return jnp.where(sizes > cut, point * (1 - cut / sizes), 0)
+        return jnp.where(sizes > cut, point * (1 - cut / (sizes + (sizes == 0))), 0)
 
     def freedom(self, coefficients: Array, strength: Array) -> Array:
         """Degrees of freedom: one a group, and its other entries as far as they are not shrunk.
@@ -69,9 +91,10 @@ class Norm(eqx.Module):
         sizes = self.sizes(coefficients)
         shares = 1
         if self.axes:
-            others = jnp.sum(coefficients != 0, self.axes, keepdims=True, dtype=sizes.dtype) - 1
+            others = self._pooled((coefficients != 0).astype(sizes.dtype)) - 1
             shares += others * sizes / (sizes + spread(strength, sizes) * self.weights)
-        return total(jnp.where((sizes > 0) & (self.weights > 0), shares, 0)).astype(sizes.dtype)
+        shares = jnp.where((sizes > 0) & (self.weights > 0), shares, 0).astype(sizes.dtype)
+        return total(shares) / self._members(sizes)
 
 
 class Ball(Norm):
@@ -84,16 +107,18 @@ class Ball(Norm):
         """The projection, by Newton's method on its multiplier, which ends (Michelot 1986)."""
         point = jnp.where(self.free, point, 0)
 
-        def raised(levels: tuple[Array, Array]) -> tuple[Array, Array]:
-            weights = jnp.where(
-                abs(point) > spread(levels[0], point) * self.weights, self.weights, 0
-            )
-            level = (total(weights * abs(point)) - strength) / total(weights**2)
-            return jnp.where(level > levels[0], level, levels[0]), levels[0]
+        def newton(level: Array) -> Array:
+            weights = self.weights * (abs(point) >= spread(level, point) * self.weights)
+            slope = total(weights**2)
+            found = (total(weights * abs(point)) - strength) / (slope + (slope == 0))
+            return jnp.where(slope > 0, jnp.maximum(found, 0), level)
 
-        zeros = jnp.zeros_like(strength)
+        def raised(levels: tuple[Array, Array]) -> tuple[Array, Array]:
+            return jax.lax.stop_gradient(jnp.maximum(newton(levels[0]), levels[0])), levels[0]
+
+        zeros = jnp.zeros(len(point), point.dtype)
         level, _ = jax.lax.while_loop(lambda v: jnp.any(v[0] > v[1]), raised, (zeros, zeros - 1))
-        return self.shrink(point, spread(level, point) * self.weights)
+        return self.shrink(point, spread(newton(level), point) * self.weights)
 
 
 class Descent(NamedTuple):
@@ -111,6 +136,7 @@ def descend(
     strength: Array,
     size: Array,
     wanted: Array,
+    enough: Array,
 ) -> Descent:
     """Roughly minimise the quadratic about `start` plus the norm, for the problems `wanted`.
 
@@ -128,8 +154,7 @@ def descend(
         residual = largest(beyond_rounding) / last.size
         squares = total(move**2)
         ratio = last.size * total(move * (bent - bent_ahead)) / squares
-        ratio = jnp.where(squares > (8 * eps) ** 2 * total(point**2), ratio, 1)  # else it is noise
-        fails = ratio > 1.2
+        fails = (ratio > 1.2) & (squares > (32 * eps) ** 2 * total(point**2 + start**2))
         first = jnp.where(last.residual < 0, jnp.where(fails, -1, residual), last.residual)
         run = jnp.where(fails | (total(move * (point - last.point)) < 0), 0, run + 1)
         momentum = spread(jnp.maximum(run - 1, 0) / (run + 2), start)
@@ -140,7 +165,7 @@ def descend(
             point + momentum * (point - last.point),
             bent + momentum * (bent - last.bent),
             run,
-            jnp.any(wanted & (fails | (residual > jnp.maximum(REDUCTION * first, eps)))),
+            jnp.any(wanted & (fails | (residual > jnp.maximum(REDUCTION * first, enough)))),
             steps + 1,
         )
 

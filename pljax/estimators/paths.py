@@ -17,10 +17,11 @@ import numpy as np
 
 from pljax._loop import Body, Progress, iterate
 from pljax._tracing import Array, PyTree, is_traced
-from pljax.estimators.lasso import Norm, descend, largest, spread, total
+from pljax.estimators.lasso import REDUCTION, Norm, descend, largest, spread, total
 
 MAX_STEPS = 400  # at one strength
 FIRST_STRENGTHS = 5  # which are followed however little they gain
+NEAR = 0.2  # a residual, as a share of the strength, that is about two points of a path behind
 
 
 class Local(NamedTuple):
@@ -47,10 +48,9 @@ class Losses(eqx.Module):
     def hessian(self, curvature: Array, direction: Array) -> Array:
         """A positive semidefinite guess at the Hessian, times `direction`."""
 
-    @property
-    def curvature_shape(self) -> tuple[int, ...]:
-        """Of one problem."""
-        return ()
+    def curvature_like(self, coefficients: Array) -> tuple[int, ...]:
+        """The shape of `Local.curvature`."""
+        return coefficients.shape[:1]
 
 
 class Regressions(Losses):
@@ -90,6 +90,7 @@ class Choice(NamedTuple):
     floor: Array  # a score that the path never goes below
     least_gain: Array  # stop also where one strength lowers the loss by less than this
     enough: Array  # or where the loss is below this
+    hasty: Array  # whether a strength that clearly loses may be solved roughly
 
 
 class Points(NamedTuple):
@@ -139,29 +140,49 @@ def follow(
     A NaN strength ends a path. With `keep`, `points` has the coefficients at every strength. The
     arithmetic is in the dtype of `start`, and an eager call returns NumPy arrays.
     """
-    dtype, count = start.dtype, len(start)
+    dtype, count, shape = start.dtype, len(start), start.shape
+    curvature, start = np.zeros(losses.curvature_like(start), dtype), start.reshape(count, -1)
 
     def full(value: float, *shape: int) -> Array:
         return np.full(shape or count, value, dtype)
 
     blank, zeros = full(np.nan, *strengths.shape), np.zeros(count, np.int32)
     points = Points(blank, blank, blank, full(np.nan, len(blank), *start.shape) if keep else None)
-    local = Local(full(0), full(0, *start.shape), full(0, count, *losses.curvature_shape), full(0))
+    local = Local(full(0), full(0, *start.shape), curvature, full(0))
     result = Followed(start, zeros, np.ones(count, bool), points, local, np.int32(0))
     pairs = full(0, losses.memory, *start.shape)
     state = _State(
         result, full(np.inf), full(np.inf), start, zeros, zeros, pairs, pairs, full(1), full(1)
     )
     if choice is None:
-        choice = Choice(full(np.nan), full(-np.inf), full(-np.inf), full(-np.inf))
-    choice = Choice(*(part.astype(dtype) for part in choice))
+        choice = Choice(full(np.nan), full(-np.inf), full(-np.inf), full(-np.inf), False)
+    choice = Choice._make([*(v.astype(dtype) for v in choice[:-1]), np.asarray(choice.hasty)])
     limits = np.asarray(tolerance, dtype), np.int32(max_steps)
-    plan = losses, norm, strengths.astype(dtype), choice, *limits
+    plan = _Flat(losses, shape), norm.flattened(shape), strengths.astype(dtype), choice, *limits
     if not is_traced(plan):
         plan = jax.device_put(plan)  # once, not for each chunk
     with Progress("penalised path", "steps") as progress, jax.default_matmul_precision("highest"):
         result = iterate(_body, state, *plan, progress=progress).result
-    return result if is_traced(result) else jax.tree.map(np.asarray, result)
+    result = result if is_traced(result) else jax.tree.map(np.asarray, result)
+    along = result.points.coefficients.reshape(-1, *shape) if keep else None
+    return result._replace(
+        coefficients=result.coefficients.reshape(shape),
+        points=result.points._replace(coefficients=along),
+        last=result.last._replace(gradient=result.last.gradient.reshape(shape)),
+    )
+
+
+class _Flat(Losses):
+    losses: Losses
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, coefficients: Array) -> Local:
+        local = self.losses(coefficients.reshape(self.shape))
+        return local._replace(gradient=local.gradient.reshape(coefficients.shape))
+
+    def hessian(self, curvature: Array, direction: Array) -> Array:
+        product = self.losses.hessian(curvature, direction.reshape(self.shape))
+        return product.reshape(direction.shape)
 
 
 def _where(condition: Array, new: PyTree, old: PyTree) -> PyTree:
@@ -171,27 +192,27 @@ def _where(condition: Array, new: PyTree, old: PyTree) -> PyTree:
 def _model(losses: Losses, state: _State) -> Callable[[Array], Array]:
     """The BFGS Hessian, as the guess plus a term added and a term removed for each past move."""
     eps = float(jnp.finfo(state.point.dtype).eps)
+    memory, (count, size) = len(state.moves), state.point.shape
+    signs = np.tile([1, 16 * eps - 1], memory).astype(state.point.dtype)
 
-    def product(terms: tuple[Array, Array], direction: Array) -> Array:
-        result = losses.hessian(state.result.last.curvature, direction)
-        for added, removed in zip(*terms, strict=True):
-            result += added * spread(total(added * direction), direction)
-            result -= removed * spread(total(removed * direction) * (1 - 16 * eps), direction)
-        return result
+    def product(terms: Array, direction: Array) -> Array:
+        guess = losses.hessian(state.result.last.curvature, direction)
+        if not memory:
+            return guess
+        along = signs * jnp.einsum("bmn,bn->bm", terms, direction)
+        return guess + jnp.einsum("bm,bmn->bn", along, terms)
 
-    def correct(i: Array, terms: tuple[Array, Array]) -> tuple[Array, Array]:
+    def correct(i: Array, terms: Array) -> Array:
         move, change = state.moves[i], state.changes[i]
         bent = product(terms, move)
         found, guessed = total(move * change), total(move * bent)
         is_sound = jnp.minimum(found, guessed) > 64 * eps * jnp.maximum(found, guessed)
-        new = change / spread(found, move) ** 0.5, bent / spread(guessed, move) ** 0.5
-        added, removed = _where(is_sound, new, (0, 0))
-        return terms[0].at[i].set(added), terms[1].at[i].set(removed)
+        new = jnp.stack([change / found[:, None] ** 0.5, bent / guessed[:, None] ** 0.5], 1)
+        return jax.lax.dynamic_update_slice_in_dim(terms, _where(is_sound, new, 0), 2 * i, 1)
 
-    terms = jnp.zeros_like(state.moves), jnp.zeros_like(state.moves)
-    if losses.memory:
-        terms = jax.lax.fori_loop(0, losses.memory, correct, terms)
-    return lambda direction: spread(state.damping, direction) * product(terms, direction)
+    terms = jnp.zeros((count, 2 * memory, size), state.point.dtype)
+    terms = jax.lax.fori_loop(0, memory, correct, terms) if memory else terms
+    return lambda direction: state.damping[:, None] * product(terms, direction)
 
 
 def _body(
@@ -199,6 +220,7 @@ def _body(
 ) -> Body:
     length, count = strengths.shape
     problems, eps = jnp.arange(count), float(jnp.finfo(strengths.dtype).eps)
+    heaviest = largest(norm.weights * norm.free)
 
     def strength_of(state: _State) -> Array:
         return strengths.at[state.index, problems].get(mode="fill", fill_value=np.nan)
@@ -208,8 +230,9 @@ def _body(
         strength = strength_of(state)
         wanted, strength = ~jnp.isnan(strength) & ~fresh, jnp.nan_to_num(strength)
         model = _model(losses, state)
-        size = jnp.minimum(1.1 * state.size, 1e8)
-        descent = descend(model, start, old.gradient, norm, strength, size, wanted)
+        size = jnp.minimum(1.5 * state.size, 1e8)
+        enough = jnp.maximum(tolerance * REDUCTION, 2 * eps)
+        descent = descend(model, start, old.gradient, norm, strength, size, wanted, enough)
         point = _where(wanted, descent.point, start)
         new = losses(point)
 
@@ -244,18 +267,22 @@ def _body(
             damping=damping,
             size=jnp.where(wanted, descent.size * state.damping / damping, state.size),
         )
-        return advance(state, strength, solved, solved | (wanted & (state.tries >= max_steps)))
+        near = wanted & accepted & (abs(descent.residual) <= NEAR * strength * heaviest)
+        doubt = jnp.where(near, 3 * abs(last.score - old.score) + 2 * choice.price, np.inf)
+        return advance(state, strength, solved, doubt)
 
-    def advance(state: _State, strength: Array, solved: Array, ends: Array) -> _State:
+    def advance(state: _State, strength: Array, solved: Array, doubt: Array) -> _State:
         result, last = state.result, state.result.last
         freedom = norm.freedom(state.point, strength)
+        criterion = last.score + choice.price * freedom
+        settled = solved | (choice.hasty & (criterion - doubt > state.best))
+        ends = settled | (state.tries >= max_steps)
         latest = Points(last.value + norm(state.point, strength), last.score, freedom, state.point)
         row = jnp.where(ends, state.index, length)
         points = (
             None if kept is None else kept.at[row, problems].set(value, mode="drop")
             for kept, value in zip(result.points, latest, strict=True)
         )
-        criterion = last.score + choice.price * freedom
         best, coefficients, chosen = _where(
             ends & ~(criterion >= state.best - 4 * eps * abs(criterion)),
             (criterion, state.point, state.index),
@@ -264,8 +291,8 @@ def _body(
         # A few predictors may yet leave again.
         beaten = choice.floor + choice.price * (0.9 * freedom - 2) > best
         flat = (state.before - last.value < choice.least_gain) | (last.value < choice.enough)
-        stops = beaten | (flat & (state.index + 1 >= FIRST_STRENGTHS))
-        converged = result.converged & (solved | ~ends)
+        stops = beaten | (solved & flat & (state.index + 1 >= FIRST_STRENGTHS))
+        converged = result.converged & (settled | ~ends)
         return state._replace(
             result=Followed(coefficients, chosen, converged, Points(*points), last, result.steps),
             best=best,

@@ -1,7 +1,7 @@
 """Penalties: functions of θ to add to an objective, with proximal maps where they have kinks."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -90,6 +90,37 @@ def as_penalty(penalty: Any) -> Penalty:
     if not callable(penalty):
         raise TypeError(f"penalty must be a function of θ, such as estimators.l1({penalty})")
     return Penalty((as_pytree(penalty),))
+
+
+class Elastic(NamedTuple):
+    """ridge·Σθ², plus strength × the ℓ1 norm or the sum of the groups' norms."""
+
+    ridge: Array
+    strength: Array
+    grouped: bool
+
+
+def as_elastic(penalty: Any, name: str, strictly: bool) -> Elastic | None:
+    """A penalty on the parameter `name` in the form that the path solver takes; None for zero.
+
+    Unless `strictly`, a term that names no parameter is on that one, and groups are the solver's.
+    """
+    penalty = as_penalty(penalty)
+    terms: list[Any] = [*penalty.functions, *penalty.norms]
+    kinds = {norm.kind for norm in penalty.norms}
+    places = [(name,)] if strictly else [(name,), None]
+    plain = all(type(t) is Term and t.on in places and not np.ndim(t.strength) for t in terms)
+    if not plain or len(kinds) > 1 or (strictly and "group" in kinds):
+        raise TypeError(
+            f"the penalty must be l2, with l1 or group, each of one strength and on {name!r}"
+        )
+    if not any(is_traced(term) or term.strength for term in terms):
+        return None
+    ridge, strength = (
+        sum(term.strength for term in terms if (term.kind == "l2") == smooth)
+        for smooth in (True, False)
+    )
+    return Elastic(ridge, strength, "group" in kinds)
 
 
 def _term(kind: str, strength: Any, on: Any, axis: Any = None) -> Term:

@@ -1,0 +1,1 @@
+"""Fits of pairwise models, by regressing each variable on all the others."""
