@@ -101,7 +101,7 @@ def _read_edges(path: Path, dialect: Dialect, encoding: str) -> tuple[np.ndarray
     rows = cells.notna().any(axis=1).to_numpy()
     ends = cells[places][rows]
     if (short := ends.isna().any(axis=1)).any():
-        row = [cell for cell in cells[rows][short].iloc[0] if cell == cell]
+        row = [str(cell) for cell in cells[rows][short].iloc[0].dropna()]
         raise ValueError(f"{path}: the row {row} lacks one end of its edge")
 
     unnamed = ["", "", "weight", *(f"V{i + 1}" for i in range(3, dialect.width))]

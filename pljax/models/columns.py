@@ -14,9 +14,17 @@ def missing(column: np.ndarray) -> np.ndarray:
     return np.equal(column, np.array(None)) if column.dtype == object else column != column
 
 
+def _words(column: np.ndarray) -> np.ndarray:
+    """The cells of a text column that are not numbers, or all if there are none."""
+    import pandas
+
+    words = column[np.isnan(pandas.to_numeric(column, errors="coerce")) & ~missing(column)]
+    return words if len(words) else column
+
+
 def finite(column: np.ndarray, name: str) -> np.ndarray:
     if column.dtype == object:
-        raise ValueError(f"{name} must be numbers, but hold text, such as {column[0]!r}")
+        raise ValueError(f"{name} must be numbers, not text such as {_words(column)[0]!r}")
     if not np.isfinite(column).all():
         place = int(np.isfinite(column).argmin())
         raise ValueError(f"{name} must be finite, but row {place} holds {column[place]}")
@@ -50,7 +58,8 @@ def covariates(given: Any, network: Network) -> tuple[np.ndarray | None, tuple[s
         column, title = plain(column, name), f"the covariate {name!r}"
         if len(column) != network.num_nodes:
             raise ValueError(f"{title} has {len(column):,} values for {network.num_nodes:,} nodes")
-        if column.dtype == object:
+        # A few words among numbers are faults, not categories.
+        if column.dtype == object and 2 * len(_words(column)) > len(column) - missing(column).sum():
             codes, levels = coded(column, title)
             found |= {f"{name}={level}": 1.0 * (codes == i) for i, level in enumerate(levels) if i}
         else:

@@ -9,7 +9,7 @@ from tests import oracles
 from tests.graphs.small import CASES, EDGES, NODES
 
 KEY = jax.random.key(0)
-ROWS = 500
+ROWS = 100_000
 
 
 def population(case):

@@ -149,6 +149,7 @@ PATH = Network([(0, 1), (1, 2)], nodes={"age": [1.0, None, 2.0]})
         (lambda: models.IsingGraph(networkx.DiGraph([(0, 1)])), "directed"),
         (lambda: models.IsingGraph(np.eye(3)), "scipy.sparse"),
         (lambda: models.IsingGraph(PATH, covariates="age"), "'age' must be finite, but row 1"),
+        (lambda: models.IsingGraph(PATH, covariates={"age": ["1", "n/a", "3"]}), "such as 'n/a'"),
         (lambda: models.IsingGraph(PATH, covariates=["sex"]), "no node attribute 'sex'"),
         (lambda: observe(models.IsingGraph(PATH), ["a", "a", "a"]), "1 distinct label"),
         (lambda: observe(models.IsingGraph(PATH), {0: 1, 5: 1}), "5 is not a node"),
