@@ -9,7 +9,7 @@ import numpy as np
 from pljax._loop import Progress
 from pljax.estimators.extremes import fusion
 from pljax.estimators.extremes.evidence import as_strengths, gather
-from pljax.estimators.extremes.fusion import Optimum
+from pljax.estimators.extremes.fusion import Optimum, Solver
 from pljax.estimators.extremes.newton import Point, least_value
 from pljax.estimators.extremes.squared import Squared
 from pljax.estimators.extremes.unsquared import Unsquared
@@ -133,7 +133,7 @@ class _Walk:
 
     def __init__(
         self,
-        solver: Squared | Unsquared,
+        solver: Solver,
         start: Optimum,
         rows: float,
         tolerance: float,

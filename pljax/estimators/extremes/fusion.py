@@ -1,11 +1,12 @@
-"""What the two fusion penalties share: distances between variables, weights, and a solution."""
+"""What the two fusion penalties share: distances, weights, and the solver's outline."""
 
+import abc
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pljax._tracing import Array, is_traced
-from pljax.estimators.extremes.newton import Point, hollow
+from pljax.estimators.extremes.newton import Operator, Point, hollow
 from pljax.models.extremes.matrices import (
     as_symmetric,
     as_variogram,
@@ -18,6 +19,7 @@ SHIFT_SHARE = 0.2
 DECAY = 4  # the power of distance by which weights fall
 WEIGHT_RANGE = 1e-4, 1e2  # relative to the weight between typical nearest neighbours
 GAP_PER_PARAMETER = 1e-10
+LEAP = 4
 MAX_STEPS = 300
 
 
@@ -37,6 +39,35 @@ class Optimum(NamedTuple):
     @property
     def num_clusters(self) -> int:
         return int(self.labels.max()) + 1
+
+
+class Solver(abc.ABC):
+    """Of the likelihood plus a strength times one of the fusion penalties."""
+
+    @abc.abstractmethod
+    def penalty(self, point: Point) -> float: ...
+
+    @abc.abstractmethod
+    def descend(self, start: Optimum, strength: float, tolerance: float, max_steps: int) -> Optimum:
+        """The optimum, from a start that is not far off."""
+
+    @abc.abstractmethod
+    def system(self, optimum: Optimum) -> tuple[Operator, Operator]:
+        """The objective's Hessian, and a preconditioner for it."""
+
+    def strongest(self, point: Point) -> float:
+        """The strength beyond which the penalty's rounding would hide the likelihood."""
+        return np.inf
+
+    def solve(self, start: Optimum, strength: float, tolerance: float, max_steps: int) -> Optimum:
+        # At an optimum the penalty is below d. From far above that, steps would run up against
+        # the edge of the valid matrices, so weaker strengths lead the way.
+        size = len(start.labels)
+        while strength * (penalty := self.penalty(start.point)) > 2 * LEAP * size:
+            if (weaker := LEAP * max(size / penalty, start.strength)) >= strength:
+                break
+            start = self.descend(start, weaker, max(tolerance, 1e-3), max_steps)
+        return self.descend(start, strength, tolerance, max_steps)
 
 
 def default_tolerance(size: int) -> float:

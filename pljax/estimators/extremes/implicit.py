@@ -10,7 +10,13 @@ import numpy as np
 
 from pljax._tracing import Array, float_dtype, is_traced
 from pljax._warnings import warn
-from pljax.estimators.extremes.fusion import MAX_STEPS, Optimum, as_weights, default_tolerance
+from pljax.estimators.extremes.fusion import (
+    MAX_STEPS,
+    Optimum,
+    Solver,
+    as_weights,
+    default_tolerance,
+)
 from pljax.estimators.extremes.newton import balanced, conjugate_gradients, hollow
 from pljax.estimators.extremes.objectives import penalised_likelihood
 from pljax.estimators.extremes.squared import Squared
@@ -40,7 +46,7 @@ def fused_precision(variogram: Any, weights: Any, strength: Any, *, squared: boo
 
 def _solve(
     variogram: np.ndarray, weights: np.ndarray, squared: bool
-) -> tuple[Squared | Unsquared, Optimum, bool]:
+) -> tuple[Solver, Optimum, bool]:
     solver = Squared(weights, 0) if squared else Unsquared(weights)
     tolerance = default_tolerance(len(variogram))
     optimum = solver.solve(Optimum.unpenalised(variogram), 1.0, tolerance / 1e4, MAX_STEPS)
@@ -75,7 +81,7 @@ def _forward(variogram: Array, weights: Array, squared: bool) -> tuple[Array, tu
     return theta, (theta, variogram, weights)
 
 
-def _inverse_hessian(solver: Squared | Unsquared, optimum: Optimum, cotangent: Array) -> np.ndarray:
+def _inverse_hessian(solver: Solver, optimum: Optimum, cotangent: Array) -> np.ndarray:
     cotangent = np.asarray(cotangent, float)
     target = hollow(cotangent - cotangent.diagonal())
     return balanced(conjugate_gradients(*solver.system(optimum), target, 1e-7)[0])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pljax.estimators.extremes.coupling import Coupling
-from pljax.estimators.extremes.fusion import Optimum, components, row_distances
+from pljax.estimators.extremes.fusion import Optimum, Solver, components, row_distances
 from pljax.estimators.extremes.newton import (
     Operator,
     Point,
@@ -16,17 +16,19 @@ STIFFEST = 1e9  # the penalty's curvature, relative to the likelihood's
 ACCURACY = 0.01  # of each Newton step
 
 
-class Squared:
+class Squared(Solver):
     """It never fuses exactly, so variables within `threshold` of each other count as a cluster."""
 
     def __init__(self, weights: np.ndarray, threshold: float) -> None:
         self.weights, self.threshold = weights, threshold
 
     def strongest(self, point: Point) -> float:
-        """The strength beyond which the penalty's rounding would hide the likelihood."""
         return STIFFEST / max((self.weights.sum(1) * point.precision.diagonal() ** 2).max(), 1e-300)
 
-    def solve(self, start: Optimum, strength: float, tolerance: float, max_steps: int) -> Optimum:
+    def penalty(self, point: Point) -> float:
+        return float(np.vdot(point.entries, Coupling(self.weights)(point.entries)))
+
+    def descend(self, start: Optimum, strength: float, tolerance: float, max_steps: int) -> Optimum:
         point, coupling = start.point, Coupling(2 * strength * self.weights)
         while True:
             pull = hollow(coupling(point.entries))
@@ -41,7 +43,6 @@ class Squared:
         return Optimum(strength, point, point.value + penalty, gap, labels)
 
     def system(self, optimum: Optimum) -> tuple[Operator, Operator]:
-        """The objective's Hessian, and a preconditioner for it."""
         return _system(optimum.point, Coupling(2 * optimum.strength * self.weights))
 
 

@@ -10,7 +10,7 @@ import functools
 import numpy as np
 
 from pljax.estimators.extremes.coupling import Coupling
-from pljax.estimators.extremes.fusion import Optimum, components
+from pljax.estimators.extremes.fusion import Optimum, Solver, components
 from pljax.estimators.extremes.newton import (
     Operator,
     Point,
@@ -24,7 +24,6 @@ MAX_DIFFERENCES = 2**26  # weighted pairs times variables
 SOFTEST, STIFFEST = 1e4, 1e9  # the augmentation, relative to the likelihood's curvature
 ACCURACY = 0.1  # of each Newton step
 STALE = 6  # conjugate gradient steps beyond which the preconditioner is rebuilt
-LEAP = 4
 TINY = 1e-150
 
 
@@ -32,7 +31,7 @@ def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", first, second)
 
 
-class Unsquared:
+class Unsquared(Solver):
     def __init__(self, weights: np.ndarray) -> None:
         from scipy.sparse import csr_array
 
@@ -46,29 +45,17 @@ class Unsquared:
         signs, starts = np.tile([1.0, -1.0], count), 2 * np.arange(count + 1)
         self.incidence = csr_array((signs, self.ends.T.ravel(), starts), shape=(count, self.size))
 
-    def strongest(self, point: Point) -> float:
-        return np.inf
-
     def differences(self, entries: np.ndarray) -> np.ndarray:
         """For each pair (i, j), row i minus row j, but for columns i and j."""
         rows = self.incidence @ entries
         rows[np.arange(len(rows)), self.ends] = 0
         return rows
 
-    def solve(self, start: Optimum, strength: float, tolerance: float, max_steps: int) -> Optimum:
-        # At an optimum the penalty is below d. From far above that, steps would run up against
-        # the edge of the valid matrices, so weaker strengths lead the way.
-        while strength * (penalty := self._penalty(start.point)) > 2 * LEAP * self.size:
-            if (weaker := LEAP * max(self.size / penalty, start.strength)) >= strength:
-                break
-            start = self._solve(start, weaker, max(tolerance, 1e-3), max_steps)
-        return self._solve(start, strength, tolerance, max_steps)
-
-    def _penalty(self, point: Point) -> float:
+    def penalty(self, point: Point) -> float:
         rows = self.differences(point.entries)
         return float(self.weights @ np.sqrt(_dots(rows, rows)))
 
-    def _solve(self, start: Optimum, strength: float, tolerance: float, max_steps: int) -> Optimum:
+    def descend(self, start: Optimum, strength: float, tolerance: float, max_steps: int) -> Optimum:
         point, stiffness, precondition = start.point, SOFTEST, None
         smooth = self._smoothed(point, start.multipliers, strength, stiffness)
         trust = np.full(len(self.weights), 0.5)
@@ -111,7 +98,7 @@ class Unsquared:
     def _certified(self, point: Point, smooth: "Smoothed", strength: float) -> Optimum:
         labels = components(self.ends.T[smooth.norms < smooth.radii], self.size)
         fused = Point(point.variogram, block_means(point.entries, labels))
-        objective = fused.value + strength * self._penalty(fused)
+        objective = fused.value + strength * self.penalty(fused)
         gap = objective - least_value(point.variogram - 2 * smooth.pull)
         return Optimum(strength, fused, objective, gap, labels, smooth.multipliers)
 
