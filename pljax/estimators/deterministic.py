@@ -11,6 +11,7 @@ import numpy as np
 from pljax._tracing import Array, PyTree, jit, stop_gradient
 from pljax.estimators.bayesnet.learning import directed_mle
 from pljax.estimators.enumeration import exact_loss, is_enumerable
+from pljax.estimators.ergm.logistic import logistic_fit
 from pljax.estimators.fit import Fit, announced
 from pljax.estimators.pseudo import pseudo_loss, require_usable
 from pljax.estimators.sandwich import Sandwich
@@ -18,6 +19,7 @@ from pljax.estimators.solving import Options, covariance_from, inverse_hessian, 
 from pljax.estimators.status import Status
 from pljax.estimators.stochastic import ee
 from pljax.models import Model
+from pljax.models.ergm.model import is_network, refuse
 from pljax.models.observations import Observations, observe
 
 QUADRATURE_TOLERANCE = 1e-4
@@ -60,6 +62,11 @@ def mple(
     >>> bool(abs(fit.theta["coupling"] - 0.3) < 4 * fit.se["coupling"])
     True
     """
+    options = Options(start, penalty, optimizer, batch_size, max_steps, tolerance, key)
+    if is_network(model):
+        refuse(mask=mask, observed=observed, inputs=inputs, batch_size=batch_size)
+        refuse(site_weights=site_weights, row_weights=row_weights)
+        return announced(logistic_fit("mple", model, x, options))
     data = observe(
         model,
         x,
@@ -69,7 +76,6 @@ def mple(
         site_weights=site_weights,
         row_weights=row_weights,
     )
-    options = Options(start, penalty, optimizer, batch_size, max_steps, tolerance, key)
     return announced(pseudo_fit("mple", model, data, options))
 
 
@@ -105,15 +111,19 @@ def mle(
 ) -> Fit:
     """The maximum-likelihood estimate: exact for up to 2²⁰ states, and otherwise by `ee`.
 
-    Only `ee` needs the key. The likelihood sums over sites that exist but are not `observed`;
-    the other keywords are those of `mple`.
+    An ERGM whose dyads are independent is exact too. Only `ee` needs the key. The likelihood sums
+    over sites that exist but are not `observed`; the other keywords are those of `mple`.
     """
     given = {"mask": mask, "observed": observed, "inputs": inputs, "row_weights": row_weights}
-    data = observe(model, x, **given)
-    if model.is_directed:
+    options = Options(start, penalty, optimizer)
+    if is_network(model):
+        refuse(**given)
+        if model.independent.all():
+            return announced(logistic_fit("mle", model, x, options))
+    elif isinstance(model, Model) and model.is_directed:
+        data = observe(model, x, **given)
         return directed_mle(model, data, key, start=start, penalty=penalty, optimizer=optimizer)
-    if is_enumerable(model, data):
-        options = Options(start, penalty, optimizer)
+    elif is_enumerable(model, data := observe(model, x, **given)):
         return announced(solve("mle", exact_loss, InverseInformation(), model, data, options))
     if key is None:
         raise ValueError("this model has too many states to enumerate, so mle needs a key")

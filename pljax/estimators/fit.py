@@ -101,6 +101,10 @@ class Fit(eqx.Module):
         if np.ndim(self.status):
             return [self[i].message for i in range(len(self.status))]
         template = MESSAGES[Status(int(self.status))]
+        if "{infinite}" in template:
+            return template.format(
+                infinite=", ".join(k for k, v in self.theta.items() if np.isinf(v))
+            )
         return template.format(name=self.names[int(self.culprit)] if "{" in template else "")
 
     @property

@@ -8,8 +8,10 @@ import numpy as np
 
 from pljax._tracing import Array, PyTree, add_at, float_dtype, is_traced, jit
 from pljax.estimators.blocks import Blocks, Sites
+from pljax.estimators.ergm.design import dyad_loss
 from pljax.estimators.problem import Loss
 from pljax.models import Model
+from pljax.models.ergm.model import is_network, refuse
 from pljax.models.neighbourhoods import Neighbourhoods
 from pljax.models.observations import Observations, observe
 
@@ -45,6 +47,10 @@ def pseudo_likelihood(
     >>> float(jax.grad(loss)({"coupling": 0.0})["coupling"])
     -3.5
     """
+    if is_network(model):
+        refuse(mask=mask, observed=observed, inputs=inputs)
+        refuse(site_weights=site_weights, row_weights=row_weights)
+        return dyad_loss(model, x)(theta)
     data = observe(
         model,
         x,

@@ -17,6 +17,10 @@ class Status(enum.IntEnum):
     OUT_OF_SWEEPS = 8
     NO_EQUILIBRIUM = 9
     CONTRADICTED = 10
+    BOUNDARY = 30
+    SEPARATED = 31
+    DEGENERATE = 32
+    NOT_MIXING = 33
     EM_UNFINISHED = 50
     ARCS_UNSETTLED = 51
     OPEN_GAP = 40
@@ -65,6 +69,26 @@ MESSAGES = {
     Status.NO_EQUILIBRIUM: (
         "the chains were still drifting, or disagreed with each other, when the run ended; raise "
         "max_sweeps, and leave kernel, init and rule at their defaults"
+    ),
+    Status.BOUNDARY: (
+        "{infinite} cannot be estimated: the observed statistic is at the boundary of what is "
+        "possible, so the coefficient is infinite. The others are fitted with it held there, and "
+        "can be used; to be rid of it, drop the term or merge its level with another"
+    ),
+    Status.SEPARATED: (
+        "no finite estimate exists: {name}, with the other terms, predicts some ties or their "
+        "absence perfectly (separation); drop the term, merge its levels, or give mple a penalty"
+    ),
+    Status.DEGENERATE: (
+        "the model is degenerate: near the coefficients that match the data, {name} drives "
+        "simulated networks to be far denser or sparser than the observed one. Use gwesp for "
+        "triangles and gwdegree for stars, lower the decay, or drop the term"
+    ),
+    Status.NOT_MIXING: (
+        "the chains mix too slowly to check an estimate: those that began at the data and at a "
+        "random network still disagreed about {name}, so the model is close to degenerate or its "
+        "networks are unlike the data. Lower the decay, add terms for the network's hubs and "
+        "groups, or raise max_sweeps"
     ),
     Status.CONTRADICTED: (
         "an independent run with the default kernel, start and rule puts {name} elsewhere, so "

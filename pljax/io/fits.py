@@ -17,6 +17,7 @@ from pljax._tracing import PyTree
 from pljax.estimators.coordinates import Layout, path_name
 from pljax.estimators.fit import Fit, Path, Trace, Undefined
 from pljax.io.atomic import replacing
+from pljax.models.ergm.model import is_network
 from pljax.models.network import Network
 from pljax.models.observations import Observations
 
@@ -59,7 +60,7 @@ def load(path: str | os.PathLike[str], *, model: models.Model | None = None) -> 
     if model is None and saved["model"] is not None:
         model = _built_in(**saved["model"])
     elif model is not None:
-        if saved["data"]["x"].shape[1:] != model.shape:
+        if saved["data"]["x"].shape[1:] != model.shape and not is_network(model):
             shapes = f"{saved['data']['x'].shape[1:]}, but the model has {model.shape}"
             raise ValueError(f"{path}: the saved data have shape {shapes}")
         for name in ("theta", "mc_error", "t_ratio"):

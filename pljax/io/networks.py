@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pljax.io.dialects import MISSING, Dialect, Path, find_dialect
+from pljax.io.graphs import read_graph_file
 from pljax.io.tables import _are_numbers, _check_commas, _labels, _numbers, read_cells, read_table
 from pljax.models.network import Network
 
@@ -22,14 +23,17 @@ _WHOLE = re.compile(r"-?(0|[1-9]\d{0,14})(\.0+)?", re.ASCII)
 def read_network(
     path: Path,
     nodes: Any = None,
-    directed: bool = False,
+    directed: bool | None = None,
     bipartite: int | str | None = None,
     *,
     separator: str | None = None,
     header: bool | None = None,
     encoding: str = "utf-8-sig",
 ) -> Network:
-    """Read an edge list, laid out in any way that `read_table` accepts.
+    """Read an edge list, laid out in any way that `read_table` accepts, or a graph file.
+
+    GraphML (.graphml, .xml) and Pajek (.net, .paj) files say for themselves whether they are
+    directed; an edge list is undirected unless `directed`.
 
     The ends of an edge are the columns named like source and target, or else the first two. Other
     columns are edge attributes; in a file with no header the third is "weight".
@@ -46,14 +50,21 @@ def read_network(
     """
     import pandas
 
-    dialect = find_dialect(
-        path, separator=separator, header=header, comments=COMMENTS, encoding=encoding
-    )
-    ends, attributes = _read_edges(path, dialect, encoding)
-    names, table = (None, None) if nodes is None else _read_nodes(nodes, encoding)
-    if header is None and _first_row_is_an_edge(path, dialect, ends, names):
-        options = {"separator": dialect.separator, "header": False, "encoding": encoding}
-        return read_network(path, nodes, directed, bipartite, **options)
+    if (graph := read_graph_file(path, encoding)) is not None:
+        if directed not in (None, graph.directed):
+            raise ValueError(f"{path}: holds a {graph}, so leave out directed={directed}")
+        directed, bipartite = graph.directed, bipartite or graph.bipartite
+        names, table = _own_nodes(graph, nodes, encoding)
+        ends, attributes = names[graph.edges], graph.edge_attributes
+    else:
+        dialect = find_dialect(
+            path, separator=separator, header=header, comments=COMMENTS, encoding=encoding
+        )
+        ends, attributes = _read_edges(path, dialect, encoding)
+        names, table = (None, None) if nodes is None else _read_nodes(nodes, encoding)
+        if header is None and _first_row_is_an_edge(path, dialect, ends, names):
+            options = {"separator": dialect.separator, "header": False, "encoding": encoding}
+            return read_network(path, nodes, directed, bipartite, **options)
     if names is None:
         codes, names = pandas.factorize(ends.ravel(), sort=True)
     else:
@@ -73,7 +84,21 @@ def read_network(
         edges, names = np.argsort(order)[edges], names[order]
         table = None if table is None else table.iloc[order]
     options = {"names": names, "nodes": table, "edge_attributes": attributes}
-    return Network(edges, directed=directed, bipartite=bipartite, **options)
+    return Network(edges, directed=bool(directed), bipartite=bipartite, **options)
+
+
+def _own_nodes(graph: Network, nodes: Any, encoding: str) -> tuple[np.ndarray, Any]:
+    """The nodes of a graph file, with the columns of a table added."""
+    import pandas
+
+    names, table = _as_names(graph.names), pandas.DataFrame(dict(graph.nodes))
+    if nodes is not None:
+        listed, more = _read_nodes(nodes, encoding)
+        rows = pandas.Index(listed.astype(str)).get_indexer(names.astype(str))
+        if (rows < 0).any():
+            raise ValueError(f"the node {names.tolist()[rows.argmin()]!r} is not in the table")
+        table = pandas.DataFrame(dict(table) | dict(more.iloc[rows].reset_index(drop=True)))
+    return names, table if len(table) else None
 
 
 def _end_columns(dialect: Dialect) -> tuple[list[int], bool]:

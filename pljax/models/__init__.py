@@ -4,6 +4,8 @@ from pljax.models.base import Model
 from pljax.models.bayesnet.network import BayesianNetwork
 from pljax.models.conversion import as_network
 from pljax.models.custom import Conditional, Custom
+from pljax.models.ergm import terms
+from pljax.models.ergm.model import ERGM
 from pljax.models.extremes.husler_reiss import HuslerReiss
 from pljax.models.field import MarkovField
 from pljax.models.graphs import IsingGraph, PottsGraph
@@ -12,6 +14,7 @@ from pljax.models.potts import PottsLattice
 from pljax.models.support import Discrete, Interval
 
 __all__ = [
+    "ERGM",
     "BayesianNetwork",
     "Conditional",
     "Custom",
@@ -25,4 +28,5 @@ __all__ = [
     "PottsGraph",
     "PottsLattice",
     "as_network",
+    "terms",
 ]

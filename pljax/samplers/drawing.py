@@ -10,8 +10,10 @@ from pljax._loop import Body, Progress, iterate
 from pljax._tracing import Array, PyTree, is_traced, jit, stop_gradient
 from pljax._warnings import warn
 from pljax.models import Model
+from pljax.models.ergm.model import is_network, refuse
 from pljax.models.observations import observe
 from pljax.samplers.choice import build_kernel
+from pljax.samplers.ergm.drawing import sample_networks
 from pljax.samplers.kernel import Kernel
 from pljax.samplers.random import Stream
 from pljax.samplers.running import Run, advance, begin, begin_at, equilibrate, position
@@ -29,11 +31,12 @@ def sample(
     observed: Any = None,
     mask: Any = None,
     inputs: PyTree = None,
-) -> jax.Array:
-    """Independent draws from the model, as (draws, *shape).
+) -> Any:
+    """Independent draws from the model, as (draws, *shape); for an ERGM, a list of networks.
 
     Args:
         kernel: "auto", "gibbs", "metropolis", "local" (the faster of those two) or "cluster".
+            For an ERGM "auto", "basic", "tnt" or "ifd", which keeps the number of ties.
         sweeps: how long to run; by default, until the chains pass a test for equilibrium.
         init: where to start, one state or one for each draw; by default, where equilibrium is
             quickest to reach.
@@ -47,6 +50,11 @@ def sample(
     (2, 64, 48)
     """
     require_count("draws", draws)
+    if sweeps is not None and not is_traced(sweeps):
+        require_count("sweeps", sweeps, least=0)
+    if is_network(model):
+        refuse(observed=observed, mask=mask, inputs=inputs)
+        return sample_networks(model, theta, key, draws, kernel, sweeps, init)
     is_plain = kernel == "auto" and all(v is None for v in (sweeps, init, observed, mask, inputs))
     if is_plain and (exact := _bound(model, None, None).draw(theta, key, draws)) is not None:
         return exact
@@ -123,8 +131,6 @@ def _run(
     progress: Progress,
 ) -> tuple[Kernel, PyTree, Run]:
     require_count("draws", draws)
-    if sweeps is not None and not is_traced(sweeps):
-        require_count("sweeps", sweeps, least=0)
     if observed is not None and init is None:
         raise ValueError("observed sites need their values: pass them as init=")
     stream = Stream.of(key)
