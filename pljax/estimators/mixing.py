@@ -5,7 +5,7 @@ import numpy as np
 from pljax.estimators import surrogates
 from pljax.estimators.flips import Moments
 
-USUAL_PAIR_WEIGHT = 0.5  # which is best as the coupling goes to zero
+USUAL_PAIR_WEIGHT = 0.7  # a half is best as the coupling goes to zero, and about one near order
 # The gain in relative variance that a unit step from the usual weights must bring.
 CAUTION = {"feature": 1.0, "pairs": 0.1}
 WORTHLESS = 0.25  # the relative error at which an estimated variance says next to nothing
