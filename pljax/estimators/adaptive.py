@@ -4,18 +4,19 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from pljax._tracing import Array, PyTree, jit, stop_gradient
 from pljax.estimators.coordinates import Coordinates
 from pljax.estimators.deterministic import pseudo_fit
 from pljax.estimators.fit import Fit, announced
+from pljax.estimators.pseudo import site_information
 from pljax.estimators.solving import Options
 from pljax.estimators.weighting import optimal_fit
 from pljax.models import Model
 from pljax.models.centrality import FEATURES
 from pljax.models.observations import Observations, observe
+from pljax.models.support import log_softmax
 
 SCHEMES = ("optimal", "fisher", *FEATURES)
 
@@ -99,13 +100,8 @@ def _fisher_weights(model: Model, data: Observations, theta: PyTree, divisors: A
         def log_chances(vector: Array) -> Array:
             resolved, theta = model.resolve(coordinates.theta(vector))
             each = jax.vmap(lambda value: resolved.conditional(theta, row.x, value))
-            return jax.nn.log_softmax(each(model.support.points), 0)
+            return log_softmax(each(model.support.points))
 
-        def add(total: Array, direction: Array) -> tuple[Array, None]:
-            values, slopes = jax.jvp(log_chances, (vector,), (direction,))
-            return total + (jnp.exp(values) * slopes**2).sum(0), None
-
-        zeros = jnp.zeros(model.shape, vector.dtype)
-        return jax.lax.scan(add, zeros, jnp.eye(len(vector), dtype=vector.dtype))[0]
+        return site_information(log_chances, vector).sum(0)
 
     return data.map(of_row, model) / divisors

@@ -1,5 +1,6 @@
 """The pseudo-likelihood (Besag 1975): the product of each site's conditional."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from pljax.models import Model
 from pljax.models.ergm.model import is_network, refuse
 from pljax.models.neighbourhoods import Neighbourhoods
 from pljax.models.observations import Observations, observe
+from pljax.models.support import total
 
 ROUGH_SITES = 2**19
 BLOCK = 2**11
@@ -95,6 +97,16 @@ def row_loss(model: Model, row: Observations, theta: PyTree) -> Array:
     weights = site_weights_of(model, row)
     losses = -model.log_conditionals(theta, row.x)
     return jnp.where(usable_sites(model, row), weights * losses, 0)
+
+
+def site_information(log_chances: Callable[[Array], Array], vector: Array) -> Array:
+    """(parameters, *sites): the diagonal of each conditional's Fisher information."""
+
+    def along(direction: Array) -> Array:
+        values, slopes = jax.jvp(log_chances, (vector,), (direction,))
+        return total(jnp.exp(values) * slopes**2).astype(vector.dtype)
+
+    return jax.lax.map(along, jnp.eye(len(vector), dtype=vector.dtype))
 
 
 class SiteBySite(Loss):

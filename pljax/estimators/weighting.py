@@ -13,15 +13,16 @@ from pljax.estimators.blocks import Blocks, Pairs
 from pljax.estimators.coordinates import Coordinates
 from pljax.estimators.fit import Fit
 from pljax.estimators.mixing import Mixer
-from pljax.estimators.pseudo import pseudo_loss, require_usable
+from pljax.estimators.pseudo import pseudo_loss, require_usable, site_information
 from pljax.estimators.sandwich import Sandwich
 from pljax.estimators.solving import Options, solve, starting_point
 from pljax.models import Model, columns
 from pljax.models.centrality import FEATURES
 from pljax.models.network import plain
 from pljax.models.observations import Observations
+from pljax.models.support import log_softmax, total
 
-PROBED_EDGES = 2**16  # about how many edges the probes have in all, at two labels
+PROBED_EDGES = 2**15  # about how many edges the probes have in all, at two labels
 FEWEST_PROBES = 2048
 FARTHEST = 4.0  # from the pilot, in its standard errors, which a better estimate never needs
 
@@ -150,12 +151,9 @@ def _leverages(loss: Blocks, coordinates: Coordinates, vector: Array) -> Array:
     """Each site's share of the information on each parameter, summed over the parameters."""
 
     def log_chances(vector: Array) -> Array:
-        logits = loss.model.logits(coordinates.theta(vector), loss.sites.context)
-        return jax.nn.log_softmax(logits.astype(jnp.float32), 0)
+        return log_softmax(loss.model.logits(coordinates.theta(vector), loss.sites.context))
 
-    def add(total: Array, direction: Array) -> tuple[Array, None]:
-        values, slopes = jax.jvp(log_chances, (vector,), (direction,))
-        information = (jnp.exp(values) * slopes**2).sum(0) * loss.weights.astype(jnp.float32)
-        return total + information / information.sum(), None
-
-    return jax.lax.scan(add, jnp.zeros(len(loss.weights), jnp.float32), jnp.eye(len(vector)))[0]
+    information = site_information(log_chances, vector.astype(jnp.float32)) * loss.weights.astype(
+        jnp.float32
+    )
+    return total(information / information.sum(1, keepdims=True))
