@@ -7,7 +7,9 @@ from pljax.estimators.deterministic import mle, mple
 from pljax.estimators.extremes.clusterpath import clusterpath
 from pljax.estimators.extremes.graphs import emtp2, extremal_tree, variogram_fit
 from pljax.estimators.fit import Fit
+from pljax.estimators.graphs import sparse_graph
 from pljax.estimators.likelihood import log_likelihood
+from pljax.estimators.pairwise.screening import giso, interaction_screening, nodewise_mple
 from pljax.estimators.penalties import group, l1, l2
 from pljax.estimators.pseudo import pseudo_likelihood
 from pljax.estimators.resampling import bootstrap
@@ -27,13 +29,17 @@ __all__ = [
     "emtp2",
     "extremal_tree",
     "fit_dag",
+    "giso",
     "group",
+    "interaction_screening",
     "l1",
     "l2",
     "learn_dag",
     "log_likelihood",
     "mle",
     "mple",
+    "nodewise_mple",
     "pseudo_likelihood",
+    "sparse_graph",
     "variogram_fit",
 ]

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,6 +14,7 @@ from pljax.estimators.bayesnet.learning import directed_mle
 from pljax.estimators.enumeration import exact_loss, is_enumerable
 from pljax.estimators.ergm.logistic import logistic_fit
 from pljax.estimators.fit import Fit, announced
+from pljax.estimators.pairwise.screening import joint_mple
 from pljax.estimators.pseudo import pseudo_loss, require_usable
 from pljax.estimators.sandwich import Sandwich
 from pljax.estimators.solving import Options, covariance_from, inverse_hessian, solve
@@ -76,7 +78,9 @@ def mple(
         site_weights=site_weights,
         row_weights=row_weights,
     )
-    return announced(pseudo_fit("mple", model, data, options))
+    model, is_plain = model.adapted(x), not jax.tree.leaves(options._replace(penalty=None))
+    fit = joint_mple(model, data, penalty) if is_plain else None
+    return announced(pseudo_fit("mple", model, data, options) if fit is None else fit)
 
 
 def pseudo_fit(method: str, model: Model, data: Observations, options: Options) -> Fit:
@@ -120,11 +124,12 @@ def mle(
         refuse(**given)
         if model.independent.all():
             return announced(logistic_fit("mle", model, x, options))
-    elif isinstance(model, Model) and model.is_directed:
-        data = observe(model, x, **given)
-        return directed_mle(model, data, key, start=start, penalty=penalty, optimizer=optimizer)
-    elif is_enumerable(model, data := observe(model, x, **given)):
-        return announced(solve("mle", exact_loss, InverseInformation(), model, data, options))
+    else:
+        data, model = observe(model, x, **given), model.adapted(x)
+        if model.is_directed:
+            return directed_mle(model, data, key, start=start, penalty=penalty, optimizer=optimizer)
+        if is_enumerable(model, data):
+            return announced(solve("mle", exact_loss, InverseInformation(), model, data, options))
     if key is None:
         raise ValueError("this model has too many states to enumerate, so mle needs a key")
     return ee(model, x, key=key, start=start, penalty=penalty, optimizer=optimizer, **given)

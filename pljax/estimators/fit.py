@@ -114,10 +114,18 @@ class Fit(eqx.Module):
 
     @property
     def covariance(self) -> Array:
+        covariance = self.variation
+        if covariance.ndim == 1 + np.ndim(self.status):
+            raise ValueError("θ has too many entries for a covariance; see fit.se, or bootstrap")
+        return covariance
+
+    @property
+    def variation(self) -> Array:
+        """The covariance or, where that would be too large, its diagonal."""
         if not callable(self.uncertainty):
             return self.uncertainty
         if np.ndim(self.status):
-            return jax.vmap(lambda fit: fit.covariance)(self)
+            return jax.vmap(lambda fit: fit.variation)(self)
         if id(self) in _covariances:
             return _covariances[id(self)]
         covariance = self.uncertainty(self)
@@ -131,9 +139,10 @@ class Fit(eqx.Module):
         """Standard errors, in the shape of `theta`."""
         if np.ndim(self.status):
             return jax.vmap(lambda fit: fit.se)(self)
-        covariance = self.covariance
+        variances = self.variation
+        variances = variances.diagonal() if variances.ndim == 2 else variances
         with np.errstate(invalid="ignore"):
-            errors = (jnp if is_traced(covariance) else np).sqrt(covariance.diagonal())
+            errors = (jnp if is_traced(variances) else np).sqrt(variances)
         return Layout(self.theta).unravel(errors)
 
     @property

@@ -147,6 +147,14 @@ def _implicitly(problem: Problem, run: Callable[[Array], Solution], start: Array
     def conditions(vector: Array) -> Array:
         return problem.slope(vector, jax.grad(problem.smooth)(vector), step)
 
+    return implicitly(conditions, run, start)
+
+
+def implicitly(
+    conditions: Callable[[Array], Array], run: Callable[[Array], Solution], start: Array
+) -> Solution:
+    """`run(start)`, differentiated as a root of `conditions`."""
+
     def find(_: Any, start: Array) -> tuple[Array, PyTree]:
         vector, status, suspect = run(start)
         return vector, (status.astype(vector.dtype), suspect)  # custom_root takes only floats

@@ -21,6 +21,7 @@ class Status(enum.IntEnum):
     SEPARATED = 31
     DEGENERATE = 32
     NOT_MIXING = 33
+    ILL_CONDITIONED = 20
     EM_UNFINISHED = 50
     ARCS_UNSETTLED = 51
     OPEN_GAP = 40
@@ -29,6 +30,10 @@ class Status(enum.IntEnum):
 
 MESSAGES = {
     Status.CONVERGED: "converged",
+    Status.ILL_CONDITIONED: (
+        "the regressions are too ill-conditioned to solve, as where a column nearly repeats or "
+        "determines another; use a stronger penalty, fewer features, or the pseudo-likelihood"
+    ),
     Status.EM_UNFINISHED: (
         "EM was still moving the parameters when it ran out of steps; raise max_steps, or drop the "
         "columns that are mostly empty"

@@ -13,6 +13,9 @@ MAX_ROWS = 60
 METHODS = {
     "mple": "maximum pseudo-likelihood",
     "adaptive_pl": "adaptive pseudo-likelihood",
+    "nodewise_mple": "nodewise pseudo-likelihood",
+    "giso": "interaction screening",
+    "sparse_graph": "neighbourhood selection",
     "mle": "exact maximum likelihood",
     "ee": "Equilibrium Expectation",
     "cd": "contrastive divergence",
@@ -42,6 +45,8 @@ def table(fit: Any) -> tuple[list[str], dict[str, np.ndarray]]:
         keys = fit.theta if fit.model is None else fit.model.start()
         leaves = jax.tree.leaves([places[key] for key in keys])
         order = np.concatenate([v.ravel() for v in leaves if eqx.is_inexact_array(v)]).astype(int)
+    if fit.model is not None and (listed := fit.model.listed(fit.theta)) is not None:
+        order = order[layout.ravel(listed)[order] > 0]
     trees = {"estimate": fit.theta, "se": fit.se if fit.has_se else None}
     trees |= {"mc_error": fit.mc_error, "t_ratio": fit.t_ratio}
     columns = {name: layout.ravel(tree)[order] for name, tree in trees.items() if tree is not None}
@@ -70,6 +75,8 @@ def _lines(fit: Any) -> tuple[str, list[list[str]], str]:
     verdict = "Converged" if fit.converged else f"NOT CONVERGED: {fit.message}"
     if fit.trace is not None:
         verdict += f" ({int(fit.trace.sweeps[-1]):,} sweeps)"
+    if fit.details and "note" in fit.details:
+        verdict += f". {fit.details['note'].array()[0]}"
     return f"{title}, fitted by {METHODS[fit.method]}", _cells(fit), verdict
 
 

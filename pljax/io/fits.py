@@ -39,7 +39,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "method": fit.method,
         "model": model,
         "data": {name: getattr(fit.data, name) for name in DATA_FIELDS},
-        "covariance": fit.covariance if fit.has_se else None,
+        "covariance": fit.variation if fit.has_se else None,
         "no_covariance": getattr(fit.uncertainty, "reason", None),
         "trace": None if fit.trace is None else fit.trace._asdict(),
         "path": None if fit.path is None else fit.path._asdict(),

@@ -10,6 +10,7 @@ from pljax.models.extremes.husler_reiss import HuslerReiss
 from pljax.models.field import MarkovField
 from pljax.models.graphs import IsingGraph, PottsGraph
 from pljax.models.ising import IsingLattice
+from pljax.models.pairwise import PairwiseContinuous, PairwiseIsing, PairwisePotts
 from pljax.models.potts import PottsLattice
 from pljax.models.support import Discrete, Interval
 
@@ -25,6 +26,9 @@ __all__ = [
     "IsingLattice",
     "MarkovField",
     "Model",
+    "PairwiseContinuous",
+    "PairwiseIsing",
+    "PairwisePotts",
     "PottsGraph",
     "PottsLattice",
     "as_network",

@@ -35,6 +35,7 @@ class Model(eqx.Module):
 
     plots: ClassVar[tuple[str, ...]] = ("draw",)  # the modules of `pljax.plots` that suit its fits
     is_directed: ClassVar[bool] = False  # a product of each site's density given its parents
+    is_pairwise: ClassVar[bool] = False  # with the methods of `models/pairwise/base.py`
 
     @abc.abstractmethod
     def start(self) -> PyTree:
@@ -74,6 +75,10 @@ class Model(eqx.Module):
             mask=self.mask if mask is None else mask,
             inputs=self.inputs if inputs is None else inputs,
         )
+
+    def adapted(self, x: Any) -> Self:
+        """This model with whatever it takes from users' data, such as the names of columns."""
+        return self
 
     def encode(self, x: Any) -> tuple[Any, Array]:
         """Data as users hold it, as numbers; and which sites were seen, or None for all."""
@@ -191,6 +196,10 @@ class Model(eqx.Module):
     def axis_labels(self) -> dict[str, tuple[Any, ...]]:
         """For parameters whose entries have names: those along each axis."""
         return {}
+
+    def listed(self, theta: PyTree) -> PyTree:
+        """Floats like θ, zero at the entries that a summary leaves out; or None."""
+        return None
 
     def to_network(self, theta: PyTree) -> Any:
         """The graph that θ stands for, as a `Network` with any "weight" on its edges; or None."""

@@ -14,6 +14,7 @@ from pljax.samplers import packed
 from pljax.samplers.colouring import schedule_of
 from pljax.samplers.graph import GraphKernel
 from pljax.samplers.kernel import Kernel
+from pljax.samplers.pairwise import PairwiseKernel
 from pljax.samplers.rows import RowKernel
 from pljax.samplers.sitewise import SitewiseKernel
 
@@ -46,6 +47,8 @@ def build_kernel(model: Model, theta: PyTree, name: str = "auto", observed: Arra
     kind: Any = packed.PackedKernel if is_packed else SitewiseKernel
     if isinstance(model.graph, Edges):
         kind = functools.partial(GraphKernel, schedule=schedule_of(model.graph))
+    if model.is_pairwise:
+        kind, method = PairwiseKernel, "gibbs" if name in ("auto", "local") else name
     return kind(
         model,
         packed.geometry(model, free) if is_packed else free,
