@@ -8,7 +8,7 @@ import numpy as np
 from pljax._tracing import Array, PyTree, is_traced
 from pljax.models.bayesnet.network import BayesianNetwork
 from pljax.models.observations import Observations
-from pljax.samplers.bayesnet import prediction
+from pljax.samplers.bayesnet import elimination, prediction
 from pljax.samplers.bayesnet.chain import Chain, generator, posteriors
 from pljax.samplers.bayesnet.posterior import IMPOSSIBLE, factor
 
@@ -36,7 +36,9 @@ def log_evidence(
     chain = Chain(model, theta, x, rng)
     free, crowded = prediction.exactly(chain, effort)
     logs, variance = _by_row(model, theta, chain.x, free, chain.active), 0.0
-    if len(crowded):
+    if len(crowded) and (plan := elimination.plan(model, len(crowded), effort)):
+        logs[crowded] = plan.log_evidence(theta, x[crowded])
+    elif len(crowded):
         logs[crowded], variance = _sampled(model, theta, x[crowded], rng, effort)
     total = float(logs.sum()) if logs.min() > IMPOSSIBLE / 2 else -math.inf
     return total, math.sqrt(variance), model.num_parameters, len(x)

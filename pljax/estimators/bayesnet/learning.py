@@ -101,8 +101,8 @@ def learn_dag(
         scores = Scores(x, model.sizes, rules)
         if min(each := scores.each(rules.required)) == -np.inf:
             raise ValueError(
-                f"column {nodes[np.argmin(each)]!r} scores −∞: it is fitted exactly, or has too few rows "
-                'along with its required parents; use method="em"'
+                f"column {nodes[np.argmin(each)]!r} scores −∞: it is fitted exactly, or has too "
+                'few rows along with its required parents; use method="em"'
             )
         matrix, settled = searches[search](scores, rules.required), True
         score = scores.total(matrix)

@@ -64,7 +64,7 @@ class Family:
         from scipy import sparse
 
         marks, values, width = self.data.marks, self.values, len(self.places)
-        kinds = marks.shape[0]
+        kinds = self.data.kinds
         moments = np.zeros((self.count, kinds, width, width))
         if not marks.nnz:
             return moments

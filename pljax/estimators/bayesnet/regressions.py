@@ -63,7 +63,8 @@ class Regressions:
             marked += levels
         stops = np.cumsum([0, *map(len, marked)])
         marks = np.ones(stops[-1]), np.concatenate(marked), stops
-        self.marks = sparse.csr_array(marks, shape=(len(marked), len(x))).tocsc()
+        self.kinds = len(marked)
+        self.marks = sparse.csr_array(marks, shape=(self.kinds, len(x))).tocsc()
 
     def average(self, child: int, parents: list[int]) -> float:
         family = Family(self, child, parents)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pljax.estimators.bayesnet.counts import Counts
 from pljax.estimators.bayesnet.regressions import Regressions
-from pljax.models.bayesnet.network import MAX_TABLE
+from pljax.models.bayesnet.structure import MAX_TABLE
 
 MAX_GROWING = 2**13  # parameters past which a family is offered no further parent
 TIE = 1e-11  # a difference of scores that rounding can make

@@ -123,19 +123,21 @@ def encode(table: Any, nodes: Sequence[Any], levels: Sequence[Levels]) -> np.nda
         )
     x = np.full((len(table), len(nodes)), np.nan, order="F")
     for i, (node, known) in enumerate(zip(nodes, levels, strict=True)):
-        if node in absent:
-            continue
-        if not known:
-            x[:, i] = _reals(table[node])
-            continue
-        codes, labels = _factorised(table[node])
-        index = {key: k for k, level in enumerate(known) for key in (str(level), level)}
-        unknown = [k for k, label in enumerate(labels) if label not in index and label != ""]
-        if np.isin(unknown, codes).any():
-            label = labels[codes[np.isin(codes, unknown)][0]]
-            raise ValueError(f"column {node!r} holds {label!r}, but its levels are {list(known)}")
-        x[:, i] = np.array([*(index.get(label, np.nan) for label in labels), np.nan])[codes]
+        if node not in absent:
+            x[:, i] = _positions(table[node], known) if known else _reals(table[node])
     return x
+
+
+def _positions(column: Any, known: Levels) -> np.ndarray:
+    codes, labels = _factorised(column)
+    index: dict[Any, float] = dict.fromkeys(("", *_NO_VALUE), np.nan)
+    index |= {key: k for k, level in enumerate(known) for key in (str(level).strip(), level)}
+    labels = [float(v) if v not in index and _is_number(v) else v for v in labels]
+    positions = np.array([*(index.get(label, -1) for label in labels), np.nan])[codes]
+    for code in codes[positions < 0][:1].tolist():
+        label = plain(labels[code])
+        raise ValueError(f"column {column.name!r} holds {label!r}, but its levels are {[*known]}")
+    return positions
 
 
 def decode(x: Any, nodes: Sequence[Any], levels: Sequence[Levels]) -> "pandas.DataFrame":

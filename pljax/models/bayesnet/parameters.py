@@ -16,7 +16,7 @@ def checked(theta: PyTree, start: dict[Any, PyTree]) -> dict[Any, PyTree]:
     """θ as arrays that are shaped like `start`, in float64 unless they are JAX's."""
     if not isinstance(theta, Mapping) or set(theta) != set(start):
         odd = set(theta) ^ set(start) if isinstance(theta, Mapping) else start
-        raise ValueError(f"theta must be a dict with an entry for each node; see {[*odd][0]!r}")
+        raise ValueError(f"theta must be a dict keyed by the nodes; see {next(iter(odd))!r}")
     return {node: _node(node, theta[node], like) for node, like in start.items()}
 
 

@@ -66,7 +66,7 @@ def _pieces(rows: slice, count: int) -> list[slice]:
 def _work(groups: Groups, bits: float) -> float:
     """Of summing over the groups, were none to have more than 2^bits states."""
     cells = np.bincount(groups.group, minlength=len(groups.bits))
-    return np.exp2(np.minimum(groups.bits, bits)) @ (cells + groups.widths**2 / 4)
+    return float(np.exp2(np.minimum(groups.bits, bits)) @ (cells + groups.widths**2 / 4))
 
 
 class Chain:

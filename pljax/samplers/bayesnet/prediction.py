@@ -7,18 +7,22 @@ import numpy as np
 
 from pljax._loop import Progress
 from pljax._tracing import Array, PyTree
+from pljax._warnings import warn
 from pljax.models.bayesnet import columns
 from pljax.models.bayesnet.network import BayesianNetwork, require_network
+from pljax.samplers.bayesnet import elimination
 from pljax.samplers.bayesnet.chain import Chain, generator
 
 if TYPE_CHECKING:
     import pandas
 
-EXACT_WORK = 2**26  # that may go into summing over all the holes at once
+EXACT_WORK = 2**25  # that may go into summing over all the holes at once
 SWEEP_WORK = 2**20
-BURN_IN, SWEEPS = 24, 40
+SWEEPS = 32  # and as many before them
 CHAINS = 2, 128  # for each row that is not exact
 CHAINS_IN_ALL = 2048
+DOUBLINGS = 3
+DISAGREEMENT = 0.1  # the share of a cell's variance that may lie between its chains
 
 
 def predict(
@@ -33,8 +37,8 @@ def predict(
     """The distribution of one column of a Bayesian network, given the other cells of each row.
 
     The result has the probability of each level, or else a "mean" and an "sd". It is exact but in
-    rows whose holes have very many joint states. Those are sampled, for a time that grows with
-    `effort`, and `result.attrs["sampled"]` counts them.
+    rows with very many holes in a large or mixed network. Those are sampled, for a time that grows
+    with `effort`, and `result.attrs["sampled"]` counts them.
 
     >>> model = BayesianNetwork("[rain][wet|rain]", levels={"rain": [0, 1], "wet": [0, 1]})
     >>> theta = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]}
@@ -101,9 +105,11 @@ def _drawn(model: BayesianNetwork, theta: PyTree, x: Array, rng: Any, effort: fl
     free, crowded = exactly(chain, effort)
     chain.advance(theta, free)
     completed = chain.completed(theta)
-    if len(crowded):
+    if len(crowded) and (plan := elimination.plan(model, len(crowded), effort)):
+        completed[crowded] = plan.draw(theta, x[crowded], rng)
+    elif len(crowded):
         chain = Chain(model, theta, x[crowded], rng)
-        for _ in range(math.ceil(effort * (BURN_IN + SWEEPS))):
+        for _ in range(math.ceil(effort * 4 * SWEEPS)):
             chain.advance(theta, chain.choose(SWEEP_WORK))
         completed[crowded] = chain.completed(theta)
     return completed
@@ -124,16 +130,21 @@ def marginals(
     free, crowded = exactly(chain, effort)
     origin = chain.x.copy()
     found = _expectations(chain, theta, free, nodes, origin)
+    plan = elimination.plan(model, len(crowded), effort) if len(crowded) else None
     if len(crowded):
-        sampled = sampled_marginals(model, theta, x[crowded], wanted, rng, effort, origin[crowded])
+        rest = (
+            plan.marginals(theta, x[crowded])
+            if plan
+            else sampled_marginals(model, theta, x[crowded], wanted, rng, effort, origin[crowded])
+        )
         for node in nodes:
-            found[node][crowded] = sampled[node]
+            found[node][crowded] = rest[node]
     for node in nodes:
         if not model.labels[node]:
             shift, square = found[node].T
             spread = np.sqrt(np.maximum(square - shift**2, 0))
             found[node] = np.column_stack([origin[:, node] + shift, spread])
-    return found, len(crowded)
+    return found, 0 if plan else len(crowded)
 
 
 def sampled_marginals(
@@ -153,17 +164,30 @@ def sampled_marginals(
     copies, nodes = int(np.clip(CHAINS_IN_ALL // len(x), *CHAINS)), np.flatnonzero(wanted).tolist()
     chain = Chain(model, theta, np.tile(x, (copies, 1)), rng, wanted & forced)
     origin, sweeps = np.tile(origin, (copies, 1)), math.ceil(effort * SWEEPS)
-    totals: dict[int, Any] = dict.fromkeys(nodes, 0)
     with Progress("sampling holes") as progress:
-        for _ in range(math.ceil(effort * BURN_IN)):
+        for _ in range(sweeps):
             chain.advance(theta, chain.choose(SWEEP_WORK))
             progress.advance(1, 0)
-        for _ in range(sweeps):
-            found = _expectations(chain, theta, chain.choose(SWEEP_WORK), nodes, origin)
-            for node in nodes:
-                totals[node] += found[node].reshape(copies, len(x), -1).mean(0) / sweeps
-            progress.advance(1, 0)
-    return totals
+        totals: dict[int, Any] = {}
+        for length in sweeps << np.arange(DOUBLINGS + 1):
+            totals = dict.fromkeys(nodes, 0)
+            for _ in range(length):
+                found = _expectations(chain, theta, chain.choose(SWEEP_WORK), nodes, origin)
+                for node in nodes:
+                    totals[node] += found[node].reshape(copies, len(x), -1) / length
+                progress.advance(1, 0)
+            if not forced or all(_agree(totals[i], bool(model.labels[i])) for i in nodes):
+                break
+        else:
+            warn("the chains that sample the holes of some rows still disagree; raise effort")
+    return {node: total.mean(0) for node, total in totals.items()}
+
+
+def _agree(by_chain: np.ndarray, discrete: bool) -> bool:
+    mean, between = by_chain.mean(0), by_chain.var(0, ddof=1)
+    if discrete:  # disagreement about an all but certain level does not matter
+        return between.sum() <= DISAGREEMENT * (np.sum(mean * (1 - mean)) + 0.01)
+    return between[:, 0].sum() <= DISAGREEMENT * np.sum(mean[:, 1] - mean[:, 0] ** 2)
 
 
 def _expectations(
