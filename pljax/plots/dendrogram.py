@@ -49,5 +49,5 @@ def draw(panel: Any, fit: Any, key: Array) -> None:
     if chosen := path.strengths[path.chosen]:
         count = path.labels[path.chosen].max() + 1
         axes.axhline(chosen, color="crimson", linestyle="--", label=f"chosen: {count} clusters")
-        axes.legend(loc="upper right")
+        axes.legend(loc="lower right")
     name_ticks(axes.xaxis, fit, order, rotation=90)
