@@ -1,5 +1,6 @@
 """The pseudo-likelihood (Besag 1975): the product of each site's conditional."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from pljax.models.observations import Observations, observe
 from pljax.models.support import total
 
 ROUGH_SITES = 2**19
+FEWEST_USABLE = 0.1  # of the sites that were seen
 BLOCK = 2**11
 
 
@@ -153,7 +155,7 @@ def table_for(model: Model, data: Observations, theta: PyTree) -> Neighbourhoods
 def pseudo_loss(
     model: Model, data: Observations, theta: PyTree, sampled: bool = False, rough: bool = False
 ) -> SiteBySite | Tabulated | Blocks:
-    """The loss, ready to evaluate often; if `rough`, perhaps from only some of the sites."""
+    """The loss, ready to evaluate often; if `rough`, only good enough to start from."""
 
     def weights(model: Model, row: Observations) -> Array:
         return site_weights_of(model, row) * row.count
@@ -161,6 +163,8 @@ def pseudo_loss(
     def sites(model: Any, row: Observations) -> PyTree:
         return Sites(model.context(row.x), model.support.index(row.x)), weights(model, row)
 
+    if rough and data.observed is not None:
+        data = _filled_if_patchy(model, data)
     if model.has_contexts(theta) and not sampled:
         found, each = jax.tree.map(_rows_in_line, data.map(sites, model))
         return Blocks(model, found, each, each.sum(dtype=float_dtype()))
@@ -173,6 +177,15 @@ def pseudo_loss(
     plain = all(v is None for v in (data.mask, data.observed, data.site_weights, data.row_weights))
     added = np.int32(1) if plain else data.map(weights, model)[:, ::stride].ravel()
     return Tabulated(table, _tally(codes.ravel(), added, table.size))
+
+
+def _filled_if_patchy(model: Model, data: Observations) -> Observations:
+    """Where few conditionals are whole, noise at the unseen sites gives a safer start than they."""
+    usable = data.map(lambda model, row: usable_sites(model, row).mean(), model).mean()
+    is_patchy = usable < FEWEST_USABLE * data.seen().mean()
+    noise = model.support.from_uniform(jax.random.uniform(jax.random.key(0), data.x.shape))
+    x = jnp.where(is_patchy & ~data.observed, noise.astype(data.x.dtype), data.x)
+    return dataclasses.replace(data, x=x, observed=data.observed | is_patchy)
 
 
 def _rows_in_line(values: Array) -> Array:

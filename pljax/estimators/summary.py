@@ -59,7 +59,7 @@ def _cells(fit: Any) -> list[list[str]]:
         more = [f"… {len(own) - 1 - MAX_ROWS:,} more", *[""] * (len(own[0]) - 1)]
         return own[: MAX_ROWS + 1] + [more] * (len(own) > MAX_ROWS + 1)
     names, columns = table(fit)
-    formats = {"estimate": ".6g", "se": ".3g", "mc_error": ".2g", "t_ratio": ".3f"}
+    formats = {"estimate": ".6g", "se": ".3g", "mc_error": ".2g", "t_ratio": ".2g"}
     cells = [["", *(HEADINGS[name] for name in columns)]]
     for i, name in enumerate(names[:MAX_ROWS]):
         cells.append([name, *(format(column[i], formats[key]) for key, column in columns.items())])

@@ -113,6 +113,19 @@ def test_mle_on_a_tree(coupling):
     np.testing.assert_allclose(fit.se["coupling"], error, rtol=0.1)
 
 
+def test_mle_when_no_conditional_is_whole():
+    """With the centres of paths unseen, their ends agree with a correlation of tanh² coupling."""
+    paths, rng = 400, np.random.default_rng(0)
+    ends = np.arange(2 * paths)
+    model = models.IsingGraph(np.c_[ends, 2 * paths + ends // 2])
+    first = rng.choice([-1, 1], paths)
+    second = first * np.where(rng.random(paths) < 0.75, 1, -1)
+    x = np.r_[np.c_[first, second].ravel(), np.full(paths, np.nan)]
+    fit = estimators.mle(model, x, key=KEY)
+    exact = np.arctanh(np.sqrt(np.mean(first * second)))
+    assert abs(abs(fit.theta["coupling"]) - exact) < 4.5 * fit.mc_error["coupling"]
+
+
 def test_a_graph_that_is_large_enough_to_be_merged_and_probed():
     model, x, exact, error = tree(70_001, 0.5)
     plain, adaptive = estimators.mple(model, x), estimators.adaptive_pl(model, x)
