@@ -22,6 +22,7 @@ class Status(enum.IntEnum):
     DEGENERATE = 32
     NOT_MIXING = 33
     ILL_CONDITIONED = 20
+    TOO_CONCENTRATED = 21
     EM_UNFINISHED = 50
     ARCS_UNSETTLED = 51
     OPEN_GAP = 40
@@ -30,6 +31,10 @@ class Status(enum.IntEnum):
 
 MESSAGES = {
     Status.CONVERGED: "converged",
+    Status.TOO_CONCENTRATED: (
+        "the screening objective has no minimum, because the conditionals leave too much of the "
+        "domain empty for these rows; use mple or sparse_graph"
+    ),
     Status.ILL_CONDITIONED: (
         "the regressions are too ill-conditioned to solve, as where a column nearly repeats or "
         "determines another; use a stronger penalty, fewer features, or the pseudo-likelihood"
