@@ -21,7 +21,7 @@ def draws(model: pljax.models.IsingGraph, coupling: float, count: int) -> np.nda
     start, key = np.ones(model.shape), jax.random.key(1)
     theta = {"coupling": coupling}
     return np.asarray(
-        pljax.samplers.sample(model, theta, key=key, draws=count, init=start, sweeps=120)
+        pljax.samplers.sample(model, theta, key=key, draws=count, init=start, sweeps=80)
     )
 
 
@@ -30,8 +30,8 @@ class Likelihood:
     through a grid of couplings, with their samples pooled by multistate reweighting."""
 
     def __init__(self, model: pljax.models.IsingGraph, edges: np.ndarray, top: float) -> None:
-        grid = np.linspace(-3 / len(edges) ** 0.5, top, 40)
-        x, seen = np.ones((128, *model.shape), np.int8), []
+        grid = np.r_[np.linspace(-6, -0.5, 9) / len(edges) ** 0.5, np.linspace(0, top, 24)]
+        x, seen = np.ones((96, *model.shape), np.int8), []
         for i, key in enumerate(jax.random.split(jax.random.key(2), 4 * len(grid))):
             theta = {"coupling": grid[i // 4]}
             x = pljax.samplers.sample(model, theta, key=key, draws=len(x), init=x, sweeps=10)

@@ -33,6 +33,15 @@ def settings(graphs: list[Any]) -> Iterator[tuple[str, np.ndarray, Any, np.ndarr
         yield f"{kind.__name__} | {degree}", edges, models.IsingGraph(edges, NODES), couplings
 
 
+def outcome(fit: pljax.Fit) -> tuple[Any, Any, Any]:
+    return fit.theta["coupling"], fit.se["coupling"], fit.converged
+
+
+@jax.jit
+def plain_fits(model: models.IsingGraph, draws: np.ndarray) -> Any:
+    return jax.lax.map(lambda x: outcome(estimators.mple(model, x)), draws)
+
+
 def accuracy(_: Namespace) -> None:
     """mean squared error relative to mple's, and coverage, on 500 nodes"""
     print("graph | degree | coupling | adaptive_pl | MLE | converged | covered | covered by mple")
@@ -40,18 +49,17 @@ def accuracy(_: Namespace) -> None:
     for name, edges, model, couplings in settings(USUAL + DENSE):
         likelihood = graph_truth.Likelihood(model, edges, 1.6 * couplings[-1])
         for coupling in couplings:
-            draws, rows = graph_truth.draws(model, coupling, REPLICATES), []
+            draws = graph_truth.draws(model, coupling, REPLICATES)
             with warnings.catch_warnings(action="ignore", category=pljax.ConvergenceWarning):
-                for x in draws:
-                    fits = estimators.mple(model, x), estimators.adaptive_pl(model, x)
-                    found = [[f.theta["coupling"], f.se["coupling"]] for f in fits if f.converged]
-                    rows.append(found if len(found) == 2 else np.full((2, 2), np.nan))
-            (plain, adaptive), errors = np.transpose(rows)
+                adaptive = [outcome(estimators.adaptive_pl(model, x)) for x in draws]
+            found, errors, converged = np.stack(
+                [plain_fits(model, draws), np.transpose(adaptive)], 1
+            )
             best, done = (
                 likelihood.estimates(graph_truth.agreements(edges, draws)),
-                np.isfinite(plain),
+                converged.all(0),
             )
-            misses = (np.array([plain, adaptive, best]) - coupling)[:, done] ** 2
+            misses = (np.array([*found, best]) - coupling)[:, done] ** 2
             covered = np.mean(misses[:2] < (1.96 * errors[:, done]) ** 2, 1)
             ratios = misses.mean(1) / misses[0].mean()
             noise = np.std(misses[1] - ratios[1] * misses[0]) / misses[0].mean() / done.sum() ** 0.5
