@@ -95,10 +95,9 @@ MESSAGES = {
         "triangles and gwdegree for stars, lower the decay, or drop the term"
     ),
     Status.NOT_MIXING: (
-        "the chains mix too slowly to check an estimate: those that began at the data and at a "
-        "random network still disagreed about {name}, so the model is close to degenerate or its "
-        "networks are unlike the data. Lower the decay, add terms for the network's hubs and "
-        "groups, or raise max_sweeps"
+        "the estimate of {name} was still drifting, or differed between two chains, when the run "
+        "ended: the model is close to degenerate, or its networks are very unlike the data. Lower "
+        "the decay, add terms for the network's hubs and groups, or raise max_sweeps"
     ),
     Status.CONTRADICTED: (
         "an independent run with the default kernel, start and rule puts {name} elsewhere, so "
