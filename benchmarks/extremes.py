@@ -26,15 +26,15 @@ CASES = REFERENCE / "husler_reiss"
 def in_r(
     arguments: argparse.Namespace, call: str, shown: str, **matrices: np.ndarray
 ) -> list[float]:
-    """The seconds that `fit <- call` takes, and then the numbers `shown`."""
+    """The seconds and CPU seconds that `fit <- call` takes, and then the numbers `shown`."""
     with tempfile.TemporaryDirectory() as folder:
         lines = ["for (name in c('igraph', 'glmnet', 'HRClusterpath')) loadNamespace(name)"]
         for name, matrix in matrices.items():
             np.savetxt(Path(folder, name), matrix)
             lines.append(f"{name} <- unname(as.matrix(read.table('{name}')))")
         lines += [
-            f"took <- system.time(fit <- {call})[[3]]",
-            f"cat(sprintf('%.9f', c(took, {shown})))",
+            f"took <- system.time(fit <- {call})",
+            f"cat(sprintf('%.9f', c(took[[3]], took[[1]], {shown})))",
         ]
         command = [arguments.rscript, "-e", "; ".join(lines)]
         return list(map(float, subprocess.check_output(command, cwd=folder, text=True).split()))
@@ -57,8 +57,10 @@ def timed(estimator: str, size: int, **options: Any) -> tuple[Any, float]:
         return getattr(estimators, estimator)(models.HuslerReiss(size), **options)
 
     warm = warm_medians({"": job}, 3)[""]
-    print(f"  pljax {warm:.3f} s warm, {first_call(estimator, size, **options):.2f} s at first")
-    return job(), warm
+    first, began = first_call(estimator, size, **options), time.process_time()
+    fit, cpu = job(), time.process_time() - began
+    print(f"  pljax {warm:.3f} s warm, {cpu:.3f} CPU s, {first:.2f} s at first")
+    return fit, warm
 
 
 def draws(precision: np.ndarray, rows: int, seed: int = 0) -> np.ndarray:
@@ -96,7 +98,7 @@ def squared(arguments: argparse.Namespace) -> None:
         fit, warm = timed("clusterpath", 60, squared=True, **options)
         if arguments.rscript:
             call = f"HRClusterpath::HR_Clusterpath_hierarchy(G, {strength}, W_cluster = W)"
-            took, value = in_r(
+            took, _, value = in_r(
                 arguments, call, "fit$results[[1]]$likelihood", G=variogram, W=weights
             )
             excess = value - fit.path.objective[0]
@@ -105,19 +107,24 @@ def squared(arguments: argparse.Namespace) -> None:
             )
 
 
-def eglearn(arguments: argparse.Namespace) -> None:
-    """Neighbourhood selection on 100 variables and 1,000 extreme rows"""
+def _beside_eglearn(arguments: argparse.Namespace, strengths: tuple[float, ...]) -> None:
     x = draws(scale_free_model(100), 1000)
-    for strengths in (0.1, 0.15, 0.19, 0.205), (0.01, 0.02, 0.04, 0.06, 0.1, 0.2):
-        print(f"strengths {strengths}")
-        fit, warm = timed("sparse_graph", 100, x=x, strengths=strengths)
-        print("  edges", fit.path.details["graph"].sum((1, 2)) // 2)
-        if arguments.rscript:
-            call = f"graphicalExtremes::eglearn(x, rholist = c{strengths})"
-            took, *edges = in_r(arguments, call, "sapply(fit$graph, igraph::ecount)", x=x)
-            print(f"  eglearn {took:.1f} s ({took / warm:.0f}×), edges", np.array(edges, int))
-    print("default strengths")
-    timed("sparse_graph", 100, x=x)
+    fit, warm = timed("sparse_graph", 100, x=x, strengths=strengths)
+    print("  edges", fit.path.details["graph"].sum((1, 2)) // 2)
+    if arguments.rscript:
+        call = f"graphicalExtremes::eglearn(x, rholist = c{strengths})"
+        took, cpu, *edges = in_r(arguments, call, "sapply(fit$graph, igraph::ecount)", x=x)
+        print(f"  eglearn {took:.1f} s ({took / warm:.0f}×), {cpu:.1f} CPU s, edges {edges}")
+
+
+def eglearn(arguments: argparse.Namespace) -> None:
+    """Neighbourhood selection on 100 variables and 1,000 extreme rows, at the peer's strengths"""
+    _beside_eglearn(arguments, (0.1, 0.15, 0.19, 0.205))
+
+
+def dense(arguments: argparse.Namespace) -> None:
+    """The same, down to a strength at which most pairs are joined"""
+    _beside_eglearn(arguments, (0.01, 0.02, 0.04, 0.06, 0.1, 0.2))
 
 
 def _whole_path(size: int) -> None:
@@ -175,5 +182,5 @@ def others(_: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    sections = [squared, eglearn, paths, large, recovery, others]
+    sections = [squared, eglearn, dense, paths, large, recovery, others]
     run(sections, rscript="an Rscript that has the peers")

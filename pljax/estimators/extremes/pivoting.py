@@ -43,7 +43,9 @@ def regress(
         agreement = found * guess
         worst, least = excess.max(1, keepdims=True), agreement.min(1, keepdims=True)
         if pivot < BOLD_PIVOTS:
-            enters, leaves = excess > worst / 3, agreement < 0
+            # Correlated predictors all seem to be needed at once, so only the worst enter.
+            enters = excess > np.clip(worst - limits / 2, worst / 16, 0.85 * worst)
+            leaves = agreement < 0
         else:
             enters, leaves = (excess == worst) & (least == 0), agreement == least
         guess[leaves & (least < 0)] = 0
