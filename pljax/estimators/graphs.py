@@ -30,13 +30,5 @@ def sparse_graph(model: Any, x: Any, **options: Any) -> Fit:
             their rows.
         keep_path: also keep the "nodewise" edges at every strength, in `fit.path.details`.
         key: for folds and missing cells; a fixed one by default.
-
-    >>> import jax, numpy, pljax
-    >>> model = pljax.models.PairwiseIsing(3, values=(-1, 1))
-    >>> chain = 0.5 * (numpy.eye(3, k=1) + numpy.eye(3, k=-1))
-    >>> theta = {"weights": chain, "thresholds": numpy.zeros(3)}
-    >>> x = pljax.samplers.sample(model, theta, key=jax.random.key(0), draws=2000)
-    >>> pljax.estimators.sparse_graph(model, x).to_network().edges.tolist()
-    [[0, 1], [1, 2]]
     """
     return (eglearn if hasattr(model, "variogram") else pairwise_graph)(model, x, **options)

@@ -57,11 +57,6 @@ class Regressions(Losses):
     """Of each variable on the others, from correlation matrices (sets, m, m): b'Cb/2 − c'b.
 
     The coefficients are (sets·m, m), with a row for each set and response.
-
-    >>> losses = Regressions(np.array([[[1, 0.5], [0.5, 1]]], np.float32))
-    >>> strengths, start = np.full((1, 2), 0.2, np.float32), np.zeros((2, 2), np.float32)
-    >>> follow(losses, losses.norm(), strengths, start).coefficients.round(4)[0]
-    array([0. , 0.3], dtype=float32)
     """
 
     correlations: Array

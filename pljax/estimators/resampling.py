@@ -131,8 +131,8 @@ def bootstrap(
     require_count("resamples", resamples, least=2)
     random = np.random.default_rng(Stream.of(key).seed)
     takes_key = "key" in inspect.signature(estimator).parameters
-    keys = [{"key": each} if takes_key else {} for each in jax.random.split(key, resamples + 1)]
-    fit, (*rest, x) = estimator(*arguments, **options, **keys[0]), arguments
+    keys = ({"key": jax.random.fold_in(key, i)} if takes_key else {} for i in range(resamples + 1))
+    fit, (*rest, x) = estimator(*arguments, **options, **next(keys)), arguments
     if fit.data.rows < 2 or not hasattr(x, "__len__"):
         raise ValueError("the bootstrap draws rows, so it needs a stack of observations")
     has_model = bool(rest) and isinstance(rest[0], Model)
@@ -143,7 +143,7 @@ def bootstrap(
     estimates, graphs, failures = [], [], collections.Counter[str]()
     with Progress("bootstrap", "fits") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        for own_key in keys[1:]:
+        for own_key in keys:
             rows, own = _resample(x, options, random)
             try:
                 again = estimator(*rest, rows, **own, **own_key)

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.patches import FancyArrowPatch
+from matplotlib.patheffects import withStroke
 
 from pljax._tracing import Array
 from pljax.models.network import Network
 
-POSITIVE, NEGATIVE, PLAIN = "#1f66b3", "#d1392e", "#555555"
+POSITIVE, NEGATIVE, PLAIN, NODE = "#1f66b3", "#d1392e", "#555555", "#f3efe4"
 MAX_NAMES = 120
 MAX_EDGES = 5000  # the heaviest
 LAYOUT_PAIRS = 2**26  # pairs of nodes × steps
@@ -49,10 +50,11 @@ def draw_network(axes: Any, network: Network, positions: Array = None) -> None:
     else:
         lines = list(positions[edges])
         axes.add_collection(LineCollection(lines, colors=colours, linewidths=widths, alpha=0.75))
-    axes.scatter(*positions.T, s=diameter**2, color="#f3efe4", edgecolors="0.5", zorder=3)
+    axes.scatter(*positions.T, s=diameter**2, color=NODE, edgecolors="0.5", zorder=3)
     for name, place in zip(network.names if count <= MAX_NAMES else (), positions, strict=False):
         size = np.clip(diameter / 2, 6, 9)
-        axes.text(*place, str(name), ha="center", va="center", size=size, parse_math=False)
+        label = axes.text(*place, str(name), ha="center", va="center", size=size, parse_math=False)
+        label.set_path_effects([withStroke(linewidth=2.5, foreground=NODE)])
     if network.num_edges > MAX_EDGES:
         axes.set_title(f"The heaviest {MAX_EDGES:,} of {network.num_edges:,} edges")
     axes.margins(0.08)

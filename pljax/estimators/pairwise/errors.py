@@ -140,7 +140,7 @@ def _newton(curvature: Curvature) -> Solution:
         # The curvature changes by at most the exponential of the change in the log odds.
         size = jnp.where(odds > 1e-3, jnp.log1p(odds) / odds, 1)
         point = jnp.where(is_flat, point, point - spread(size, point) * move)
-        suspect = (diagonal == diagonal.max()).astype(point.dtype)
+        suspect = (abs(point) + eps) * diagonal**0.5
         return Solution(point, first_that_holds(verdicts), suspect), state[1] + 1
 
     start = Solution(curvature.coefficients, np.int32(RUNNING), curvature.coefficients), np.int32(0)

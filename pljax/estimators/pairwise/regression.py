@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pljax._text import Text
-from pljax._tracing import Array, float_dtype, is_traced, precision, stop_gradient
+from pljax._tracing import Array, float_dtype, is_traced, jit, precision, stop_gradient
 from pljax.estimators.coordinates import Layout
 from pljax.estimators.fit import PENALISED, Fit, Undefined
 from pljax.estimators.lasso import Ball, Norm
@@ -16,7 +16,7 @@ from pljax.estimators.pairwise import design as designs
 from pljax.estimators.pairwise.design import Assembly, Design
 from pljax.estimators.pairwise.errors import ENDLESS, Curvature, Sandwich
 from pljax.estimators.pairwise.losses import Joint
-from pljax.estimators.paths import follow
+from pljax.estimators.paths import Losses, follow
 from pljax.estimators.penalties import Elastic
 from pljax.estimators.problem import Solution
 from pljax.estimators.solving import implicitly
@@ -26,6 +26,7 @@ from pljax.models.pairwise.base import namespace
 
 DOUBLE_WORK = 2**32  # multiplications in a gradient, up to which a penalised fit uses 64 bits
 MAX_STEPS = 300, 3000  # where Newton's method can finish, and with a penalty
+VANISHED = 1e-4, 1e-7  # a screening objective on its way to zero, in 32 bits and in 64
 TOO_LARGE = Undefined("the model is too large for its Hessians; use estimators.bootstrap")
 
 
@@ -104,13 +105,15 @@ def _solve(task: Task, design: Design, traced: bool) -> Regression:
         found, free = path.coefficients.reshape(shape[-4:]), norm.free.reshape(shape[-4:])
         xp, curvature = namespace(path), Curvature.of(design.losses, found, free, task.joint)
         status = xp.where(path.converged.all(), Status.CONVERGED, Status.ILL_CONDITIONED)
-        suspect = found
+        suspect, objective = found, path.points.objective[0]
         if not task.is_penalised:
             found, status, suspect = curvature.finished(path.converged.all())
+            if traced or not path.converged.all():
+                objective = xp.asarray(_values(losses, found.reshape(shape)))
         elif task.objective == "log screening":  # which can fall faster than the penalty rises
             endless = ~path.converged.all() & (curvature.largest_odds(found).max() > ENDLESS)
             status = xp.where(endless, Status.NO_MAXIMUM, status)
-        extras = xp.concatenate([suspect.ravel(), path.points.objective[0]])
+        extras = xp.concatenate([suspect.ravel(), objective])
         return Solution(found.ravel(), status.astype(np.int32), extras)
 
     def conditions(vector: Array) -> Array:
@@ -124,13 +127,18 @@ def _solve(task: Task, design: Design, traced: bool) -> Regression:
     return Regression(task, design, vector.reshape(shape[-4:]), status, suspect, objective)
 
 
+@jit
+def _values(losses: Losses, coefficients: Array) -> Array:
+    return losses(coefficients).value
+
+
 def as_fit(method: str, data: Observations, found: Regression, assembly: Assembly) -> Fit:
     model, scales, task = assembly.model, found.design.scales, found.task
     xp, status, suspect = namespace(found), found.status, found.suspect
     theta = assembly(found.coefficients)
     layout = Layout(theta)
-    moved = stop_gradient(assembly.edges(suspect))
-    culprit = abs(layout.ravel(model.from_blocks(0 * scales.means, moved))).argmax()
+    moved = model.from_blocks(scales.means, stop_gradient(assembly.edges(suspect)))
+    culprit = abs(layout.ravel(moved | {model.keys[0]: 0 * moved[model.keys[0]]})).argmax()
     uncertainty: Any = PENALISED
     if not task.is_penalised:
         lacking = scales.lacks_values[:, None] + 0 * scales.means
@@ -142,6 +150,12 @@ def as_fit(method: str, data: Observations, found: Regression, assembly: Assembl
         curvature = Curvature.of(found.design.losses, found.coefficients, free, task.joint)
         uncertainty = Sandwich(curvature, assembly, scales.count)
         uncertainty = uncertainty if curvature.is_affordable else TOO_LARGE
+    if model.support.continuous and task.objective != "conditional":
+        is_log = task.objective == "log screening" and task.is_penalised
+        least = xp.exp(found.objective.min()) if is_log else found.objective.min()
+        vanishes = least < VANISHED[found.coefficients.dtype == np.float64]
+        endless = vanishes | ((status == Status.NO_MAXIMUM) & ~scales.lacks_values.any())
+        status = xp.where(endless, Status.TOO_CONCENTRATED, status)
     status = xp.where(data.valid, status, Status.INVALID_DATA)
     details = details_of(assembly, found.coefficients) | {"objective": found.objective}
     status, culprit = (xp.asarray(value, np.int32) for value in (status, culprit))

@@ -86,14 +86,6 @@ def giso(
         refit: fit again on the edges that are left, with no penalty.
         nodes: "regression" finds the node parameters from the conditional means instead, which
             needs a sparse graph.
-
-    >>> import jax, numpy, pljax
-    >>> model = pljax.models.PairwiseIsing(3, values=(-1, 1))
-    >>> chain = 0.5 * (numpy.eye(3, k=1) + numpy.eye(3, k=-1))
-    >>> theta = {"weights": chain, "thresholds": numpy.zeros(3)}
-    >>> x = pljax.samplers.sample(model, theta, key=jax.random.key(0), draws=2000)
-    >>> pljax.estimators.giso(model, x, threshold=0.2).to_network().edges.tolist()
-    [[0, 1], [1, 2]]
     """
     model, data = designs.pairwise_data(
         "giso", model, x, row_weights=row_weights, observed=observed

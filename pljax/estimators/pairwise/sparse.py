@@ -69,7 +69,8 @@ class Selector:
         """The solution at each problem's chosen strength, and the path that led to it."""
         search, null = self.search, self.follow(UNBOUNDED, self.zeros, AT_CHOICE)
         strengths, choice = self._plan(null)
-        path = self.follow(strengths, null.coefficients, ALONG, choice=choice)
+        tolerance = AT_CHOICE if search.keep else ALONG
+        path = self.follow(strengths, null.coefficients, tolerance, choice=choice)
         points, chosen = path.points, path.chosen
         criterion = 2 * self.counts * (points.score + choice.price * points.freedom)
         if search.folds:

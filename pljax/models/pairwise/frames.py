@@ -128,10 +128,16 @@ def encode(model: Any, x: Any) -> tuple[Any, Array]:
 
 def _column(model: Any, i: int, column: Any, labels: Any) -> np.ndarray:
     if not _is_text(column):
-        if column.dtype.kind == "b" and not model.support.continuous:
-            column = column.astype(object).map(dict(enumerate(model.support.values)))
-        values = np.asarray(column)
-        return values if values.dtype.kind in "iuf" else column.to_numpy(float, na_value=np.nan)
+        if (values := np.asarray(column)).dtype.kind in "iuf":
+            return values
+        values = column.to_numpy(float, na_value=np.nan)
+        if (
+            isinstance(next(iter(column.dropna()), 0), bool | np.bool_)
+            and not model.support.continuous
+        ):
+            low, high = model.support.values[:2]
+            return low + (high - low) * values
+        return values
     codes, found = column.factorize()
     known = dict(zip(labels[i], model.support.values, strict=True)) | {"": np.nan}
     if unknown := [label for label in map(str, found) if label not in known]:
