@@ -29,7 +29,9 @@ def main(arguments: list[str]) -> int:
         sys.exit("pljax needs Python 3.11 or newer.")
     if arguments[:1] == ["test"]:
         set_up("[test]")
-        return subprocess.call([PYTHON, "-m", "pytest", "-n", "2", *arguments[1:]], cwd=ROOT)
+        # Neighbouring tests share compiled code, and this keeps them in one process.
+        pytest = [PYTHON, "-m", "pytest", "-n", "2", "--dist", "worksteal"]
+        return subprocess.call([*pytest, *arguments[1:]], cwd=ROOT)
     set_up("")
     return subprocess.call([PYTHON, "-m", "pljax", *(arguments or ["image"])])
 
