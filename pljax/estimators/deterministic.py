@@ -14,6 +14,7 @@ from pljax.estimators.bayesnet.learning import directed_mle
 from pljax.estimators.enumeration import exact_loss, is_enumerable
 from pljax.estimators.ergm.logistic import logistic_fit
 from pljax.estimators.fit import Fit, announced
+from pljax.estimators.pairwise.likelihood import exact_mle
 from pljax.estimators.pairwise.screening import joint_mple
 from pljax.estimators.pseudo import pseudo_loss, require_usable
 from pljax.estimators.sandwich import Sandwich
@@ -129,7 +130,10 @@ def mle(
         if model.is_directed:
             return directed_mle(model, data, key, start=start, penalty=penalty, optimizer=optimizer)
         if is_enumerable(model, data):
-            return announced(solve("mle", exact_loss, InverseInformation(), model, data, options))
+            fit = None if jax.tree.leaves(options) or penalty else exact_mle(model, data)
+            if fit is None:
+                fit = solve("mle", exact_loss, InverseInformation(), model, data, options)
+            return announced(fit)
     if key is None:
         raise ValueError("this model has too many states to enumerate, so mle needs a key")
     return ee(model, x, key=key, start=start, penalty=penalty, optimizer=optimizer, **given)

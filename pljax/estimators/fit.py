@@ -177,6 +177,7 @@ class Fit(eqx.Module):
         See `estimators.log_likelihood`.
         """
         penalised = self.uncertainty == PENALISED if not self.has_se else False
+        penalised = penalised or self._model().is_pairwise  # whose absent edges were not estimated
         found = log_likelihood_of(
             self._model(), self.theta, self.data, key, effort, bool(penalised)
         )
