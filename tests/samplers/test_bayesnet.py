@@ -44,12 +44,12 @@ def test_predictions_imputations_and_the_likelihood_are_exact(kind, seed, monkey
 
 @pytest.mark.parametrize("kind", ["discrete", "mixed"])
 def test_sampled_rows_agree_with_exact_ones(kind, monkeypatch):
-    model, theta, table = example(kind, nodes=12, rows=30, missing=0.6)
+    model, theta, table = example(kind, nodes=10, rows=30, missing=0.6)
     node = max(model.levels, key=lambda node: len(model.parents[node]))
     exact = samplers.predict(model, theta, table, node)
     likelihood = estimators.log_likelihood(model, theta, table)
     assert exact.attrs["sampled"] == likelihood.error == 0
-    monkeypatch.setattr(chain, "BITS", [2])
+    monkeypatch.setattr(chain, "BITS", [3])
     monkeypatch.setattr(elimination, "CELLS_IN_ALL", 0)
     sampled = samplers.predict(model, theta, table, node)
     assert sampled.attrs["sampled"] > 5

@@ -96,7 +96,8 @@ def learn_dag(
         costs = max(1, math.log(rows) / 4) / rows, ARC_COST * math.log(count) / rows
     rules = Rules(*_constraints(model, x, required, forbidden, max_parents), *costs)
     if method == "em":
-        matrix, score, settled = structural_em(model, x, rules, searches[search], rng, max_steps)
+        pair = searches[search], searches[search.replace("order", "tabu")]
+        matrix, score, settled = structural_em(model, x, rules, *pair, rng, max_steps)
     else:
         scores = Scores(x, model.sizes, rules)
         if min(each := scores.each(rules.required)) == -np.inf:

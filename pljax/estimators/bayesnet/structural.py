@@ -27,10 +27,14 @@ def structural_em(
     x: np.ndarray,
     rules: Rules,
     search: Search,
+    quick: Search,
     rng: np.random.Generator,
     max_steps: int,
 ) -> tuple[np.ndarray, float, bool]:
-    """A DAG, its score on the table as it completes it, and whether the search then left it be."""
+    """A DAG, its score on the table as it completes it, and whether the search then left it be.
+
+    The `quick` search takes over once `search` does no better.
+    """
     sizes, rows = model.sizes, len(x)
     if not np.isnan(x).any():
         scores = Scores(x, sizes, rules, 1)
@@ -58,11 +62,17 @@ def structural_em(
                 theta = tallies.estimate(em.SMOOTHING)
             completed = chain.completed(theta)
             scores = Scores(completed, sizes, rules, copies)
-            before, matrix = scores.total(matrix), search(scores, matrix)
-            score = scores.total(matrix)
-            progress.advance(1, 0)
+            before, near, matrix = (
+                scores.total(matrix),
+                quick(scores, matrix),
+                search(scores, matrix),
+            )
             # Borderline arcs come and go with the draws, so each step forgives one more nat.
-            if score - before <= step / rows + TIE:
+            score, forgiven = scores.total(matrix), step / rows + TIE
+            if step and score - scores.total(near) <= forgiven:
+                search = quick
+            progress.advance(1, 0)
+            if score - before <= forgiven:
                 kept = matrix if doubted else _confirmed(matrix, x, sizes, rules)
                 if np.array_equal(kept, matrix):
                     return matrix, score, True
