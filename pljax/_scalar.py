@@ -73,23 +73,16 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def get(array: Array, index: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+    """An index past the end reads the last entry. Unsigned, it needs half the checking."""
+    return jax.lax.dynamic_index_in_dim(array, jnp.uint32(index), keepdims=False)
 
 
-def put(array: Array, index: Array, values: Array) -> Array:
-    """`array` with one entry, or several in a row, replaced from `index` on."""
-    values = jnp.asarray(values, array.dtype).reshape(-1, *array.shape[1:])
-    return jax.lax.dynamic_update_slice_in_dim(
-        array, values, index, 0, allow_negative_indices=False
-    )
+def put(array: Array, index: Array, value: Array) -> Array:
+    value = jnp.asarray(value, array.dtype)
+    return jax.lax.dynamic_update_index_in_dim(array, value, jnp.uint32(index), 0)
 
 
 def when(condition: Array, change: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
     """A loop of one turn or none, since `lax.cond` would copy the state."""
     start = condition, state
     return jax.lax.while_loop(lambda c: c[0], lambda c: (np.False_, change(c[1])), start)[1]
-
-
-def first(holds: Callable[[Array], Array], start: Array, stop: Array) -> Array:
-    """The first index from `start` on that `holds`, or `stop`."""
-    return jax.lax.while_loop(lambda at: (at < stop) & ~holds(at), lambda at: at + 1, start)

@@ -41,6 +41,7 @@ class Equation(abc.ABC):
     fewest_steps = 48  # to be averaged, however good fewer look
     first_round = FIRST_ROUND
     reach = REACH
+    se_precision = SE_PRECISION
     holds_still = False  # for chains so slow that they would lag behind the nudges
 
     @abc.abstractmethod
@@ -171,5 +172,5 @@ def _judge(
     if not reading.is_steady():
         return Status.NO_EQUILIBRIUM, suspect, covariance, error, excess.max()
     se_error = reading.variance_error(inverse) / (2 * variance)
-    needed = max(excess.max(), (se_error.max() / max(SE_PRECISION, tolerance / 3)) ** 2)
+    needed = max(excess.max(), (se_error.max() / max(equation.se_precision, tolerance / 3)) ** 2)
     return Status.CONVERGED, suspect, covariance, error, needed

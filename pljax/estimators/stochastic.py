@@ -61,7 +61,7 @@ def ee(
     Args:
         start: the θ to start from; by default a rough pseudo-likelihood estimate.
         tolerance: the Monte Carlo error to reach, in standard errors; by default 0.1, or
-            0.2 for a network with over half a million ties.
+            0.3 for a network with over half a million ties.
         max_sweeps: when to give up.
         rule: "newton", or one of the published rules, "2018" and "2019".
         kernel: as in `samplers.sample`.

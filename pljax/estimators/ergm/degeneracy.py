@@ -55,7 +55,7 @@ class Phases:
         near = own * np.array([1, 1.001])
         means = of_random(model, np.r_[near, far], np.r_[near**2, both])
         slope = (means[1] - means[0]) / (0.001 * own)
-        self.gaps = means[2:] - target
+        self.gaps, self.is_dense = means[2:] - target, far > own
         self.bends = means[2:] - means[0] - (far - own)[:, None] * slope
         pair = both, far - both, far - both, 1 - 2 * far + both
         self.entropies = -model.num_dyads / 2 * sum(p * np.log(np.maximum(p, 1e-300)) for p in pair)
@@ -64,9 +64,9 @@ class Phases:
     def _bounds(self, coefficients: np.ndarray) -> np.ndarray:
         return self.gaps @ np.clip(coefficients, -HUGE, HUGE) + self.entropies
 
-    def ceiling(self, coefficients: np.ndarray) -> float:
+    def ceiling(self, coefficients: np.ndarray, only_dense: bool = False) -> float:
         """The most that the far phases allow the log-likelihood to be."""
-        return -self._bounds(coefficients).max(initial=-np.inf)
+        return -self._bounds(coefficients)[self.is_dense | (not only_dense)].max(initial=-np.inf)
 
     def blame(self, coefficients: np.ndarray) -> np.ndarray:
         """How much more each column favours the heaviest far phase than its trend suggests."""

@@ -13,9 +13,9 @@ from pljax.estimators.ergm.degeneracy import run_near
 from pljax.estimators.ergm.frame import Frame
 from pljax.estimators.moments import BATCHES, Moments
 from pljax.samplers.ergm import chains
-from pljax.samplers.ergm.chains import Chain, Runaway
+from pljax.samplers.ergm.chains import BLINK, Chain, Runaway
 
-BLINK = 2**18  # proposals that take about a tenth of a second
+LARGE = 2**20  # proposals in a sweep, from which a fit settles for less precision
 REWEIGHTED = 0.7  # in standard errors: steps up to this long reweight the draws
 
 
@@ -31,13 +31,16 @@ class NetworkLikelihood(Equation):
         self.observed = observed
         self.fewest_steps = max(self.fewest_steps, BLINK // sweep, 4 * frame.size)
         self.first_round = max(24, self.fewest_steps // 4, 2 * frame.size)
+        if sweep > LARGE:
+            self.fewest_steps = max(16, 3 * frame.size)
+            self.first_round, self.se_precision = 4 * self.fewest_steps // 3 + 1, 0.2
         # The more ties, the more nearly d is linear in θ, and the longer a step can be trusted.
         self.reach = float(np.clip(np.sqrt(frame.weight) / 150, 0.15, 1))
         self.memory = 1.0  # the autocorrelation time of the slowest direction
         self.t_ratio = np.full(len(frame.basis), np.nan)
 
     def patience(self, vector: np.ndarray) -> int:
-        return int(np.ceil(self.memory))
+        return int(np.ceil(self.memory / (3 if self.sweep > LARGE else 1)))
 
     def draw(self, vector: np.ndarray, steps: int) -> tuple[np.ndarray, list[np.ndarray]]:
         coefficients = self.frame.coefficients(vector)
@@ -55,7 +58,10 @@ class NetworkLikelihood(Equation):
         self.memory = _memory(latest - moments.mean, moments.covariance)
         # Batches that are not much longer than the memory are more alike than they would be.
         moments.noise *= 1 + min(self.memory * BATCHES / len(samples), 4) / 2
-        surrogate = surrogates.quadratic(moments.mean, moments.covariance)
+        covariance, draws = moments.covariance, 2 * len(samples) / (self.memory + 1 / self.memory)
+        if self.sweep > LARGE:
+            covariance = _shrunk(covariance, draws)
+        surrogate = surrogates.quadratic(moments.mean, covariance)
         is_near = (
             moments.mean @ surrogates.inverse(moments.covariance) @ moments.mean < REWEIGHTED**2
         )
@@ -68,6 +74,20 @@ class NetworkLikelihood(Equation):
             moments.variance_error,
             lambda: surrogates.escape(samples, np.zeros(len(samples))) if is_near else None,
         )
+
+
+def _shrunk(covariance: np.ndarray, draws: float) -> np.ndarray:
+    """Towards a multiple of the pseudo-likelihood's curvature, as far as noise explains the gap.
+
+    That is the identity in a `Frame`. The logarithms of the eigenvalues shrink by James-Stein.
+    """
+    (values, axes), size = np.linalg.eigh(covariance), len(covariance)
+    if size == 1 or values[0] <= 0:
+        return covariance
+    logs = np.log(values)
+    kept = max(0, 1 - (size**2 + size - 2) / draws / (size * logs.var()))
+    mean = logs.mean() + (size + 1) / (2 * draws)  # few draws give too small a determinant
+    return (axes * np.exp(mean + kept * (logs - logs.mean()))) @ axes.T
 
 
 def _memory(centred: np.ndarray, covariance: np.ndarray) -> float:
@@ -103,11 +123,9 @@ class NetworkContrast(ContrastiveEquation):
         return np.zeros((1, 1, len(vector)))
 
     def sweep(self, origin: Any, vector: np.ndarray, steps: int) -> tuple[np.ndarray, Any]:
-        coefficients, found, moving = self.frame.coefficients(vector), [], origin
-        for _ in range(steps):
-            moving = chains.forks(origin, self.random)
-            found.append(chains.run(moving, coefficients, 1, self.length, self.progress)[0])
-        return self.frame.gaps(np.array(found))[:, :, None], moving
+        plan = self.frame.coefficients(vector), steps, self.length, self.random, self.progress
+        found, ends = chains.excursions(origin, *plan)
+        return self.frame.gaps(found)[:, :, None], ends
 
     def draw(self, vector: np.ndarray, steps: int) -> tuple[np.ndarray, list[np.ndarray]]:
         try:

@@ -9,7 +9,7 @@ import numpy as np
 from pljax._loop import Progress
 from pljax._tracing import PyTree
 from pljax.estimators.approximation import TRUST, Outcome, approximate
-from pljax.estimators.ergm.equations import NetworkContrast, NetworkLikelihood
+from pljax.estimators.ergm.equations import LARGE, NetworkContrast, NetworkLikelihood
 from pljax.estimators.ergm.fixed_density import fit_given_ties
 from pljax.estimators.ergm.setting import Setting
 from pljax.estimators.ergm.steering import steer
@@ -23,7 +23,7 @@ from pljax.samplers.ergm.chains import Chain, Runaway
 from pljax.samplers.ergm.proposals import Proposer
 
 # Budgets: a number of proposals, and the range of sweeps that it is held to.
-STEERING = 2**26, 80, 2000
+STEERING = 2**25, 100, 2000
 HOLDING = 2**26, 240, 100_000
 RETREATS = 0.8, 0.6, 0.4  # the longest steps, in standard errors, after each runaway
 SMALL = 1000  # ties, up to which a θ that holds the chains may be far from the estimate
@@ -74,15 +74,19 @@ def _by_default(setting: Setting, proposer: Proposer) -> Outcome:
     frame, ties, budget = setting.frame, setting.ties, setting.budget(*STEERING)
     steered, moving = None, []
     for start in (setting.start, setting.safe):
-        scattered = proposer.scatter(setting.base.coefficients, len(ties), setting.random)
-        moving = setting.chains_at(proposer, ties, scattered)
+        # A second start guards against drift too slow to see, which a large network would show.
+        other = ties
+        if setting.sweep <= LARGE:
+            other = proposer.scatter(setting.base.coefficients, len(ties), setting.random)
+        moving = setting.chains_at(proposer, ties, other)
         with contextlib.suppress(Runaway):
             steered = steer(moving, frame, start, setting.sweep, budget, setting.progress)
             break
     if steered is None:
         return _failed(Status.DEGENERATE, setting.start)
     history = steered.vector, steered.thetas, steered.gaps
-    if _is_hopeless(setting, steered.vector, margin=1 if len(ties) > SMALL else 20):
+    is_sure = len(ties) > SMALL and steered.disagreement is None
+    if _is_hopeless(setting, steered.vector, margin=1 if is_sure else 20):
         return _failed(Status.DEGENERATE, *history)
     if len(ties) > SMALL and steered.disagreement is not None:
         return _failed(Status.NOT_MIXING, *history)._replace(suspect=steered.disagreement)
@@ -138,9 +142,12 @@ def _is_hopeless(setting: Setting, vector: np.ndarray, margin: float = 1) -> boo
 def _is_outweighed(setting: Setting, vector: np.ndarray) -> bool:
     """Whether a far phase has more weight than the one that the chains stayed in."""
     model, coefficients = setting.model, setting.frame.coefficients(vector)
-    ceiling, least = setting.phases.ceiling(coefficients), setting.base.log_likelihood
-    if ceiling < least or ceiling > least / 2:
-        return ceiling < least
+    if _is_hopeless(setting, vector):
+        return True
+    # The log-likelihood is simulated only if it may be above the ceiling.
+    ceiling = setting.phases.ceiling(coefficients, only_dense=True)
+    if ceiling > setting.base.log_likelihood / 2:
+        return False
     theta = dict(zip(model.names, coefficients[model.free], strict=True))
     key = jax.random.key(setting.random.integers(2**31))
     try:

@@ -10,6 +10,7 @@ from pljax.estimators.approximation import Outcome
 from pljax.estimators.ergm.assembly import Assembly
 from pljax.estimators.ergm.degeneracy import Phases
 from pljax.estimators.ergm.design import design_of
+from pljax.estimators.ergm.equations import LARGE
 from pljax.estimators.ergm.frame import Frame
 from pljax.estimators.ergm.logistic import concrete
 from pljax.estimators.ergm.regression import at_extremes, independent_fit, regress
@@ -21,8 +22,6 @@ from pljax.models.ergm import counting
 from pljax.models.ergm.model import ERGM
 from pljax.samplers.ergm import chains
 from pljax.samplers.ergm.proposals import Proposer
-
-LARGE = 2**20  # proposals in a sweep, from which the default tolerance is doubled
 
 
 class Setting:
@@ -36,7 +35,7 @@ class Setting:
         self.request, self.progress = request, progress
         self.random = chains.generator(request.stream)
         self.sweep = chains.sweep_length(model, len(ties))
-        self.tolerance = request.tolerance or TOLERANCE * (2 if self.sweep > LARGE else 1)
+        self.tolerance = request.tolerance or TOLERANCE * (3 if self.sweep > LARGE else 1)
         wanted = None if start is None else model.coefficients(start)
 
         target, self.base = counting.totals(model, ties), independent_fit(model, ties)

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._scalar import as_one_kernel, first, get, put, when
-from pljax._tracing import Array, PyTree
+from pljax._scalar import as_one_kernel, get, put, when
+from pljax._tracing import Array, PyTree, follow
 from pljax.models.ergm.forms import PARTNER_TYPES, Degrees, Dyadic, Form, Partners
-from pljax.models.ergm.store import IN, OUT, Dyad, Plan, Store, View, note, toggle
+from pljax.models.ergm.store import IN, OUT, Dyad, Plan, Store, View, lowest_bit, note, toggle
 
 BATCH = 2**13  # dyads in one call of `visit`
 
@@ -87,32 +87,47 @@ def _of_degrees(view: View, form: Degrees, dyad: Dyad) -> Array:
 
 
 def _mark(view: View, marks: Array, node: Array) -> Array:
-    return jax.lax.fori_loop(*view.span(node), lambda slot, m: put(m, view.at(slot), slot), marks)
+    """From the back, so that what lies past the end of the list is overwritten by what is in it."""
+    (start, stop), width = view.span(node), min(view.plan.block, 8)
+
+    def body(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        first, marks = carry
+        nodes = jax.lax.dynamic_slice(view.cells, [jnp.uint32(first)], [width])
+        for place in reversed(range(width)):
+            marks = put(marks, nodes[place], first + place)
+        return first - width, marks
+
+    last = start + ((stop - start - 1) & -width)
+    return jax.lax.while_loop(lambda carry: carry[0] >= start, body, (last, marks))[1]
 
 
 def _fold_common(
     view: View, marks: Array, marked: Array, other: Array, add: Callable, total: PyTree
 ) -> PyTree:
     """`total = add(total, k, link to marked, link to other)` for each common neighbour k."""
-    (low, high), (start, stop) = view.span(marked), view.span(other)
+    (low, high), (start, stop), width = view.span(marked), view.span(other), view.plan.block
 
-    def is_marked(slot: Array) -> Array:
-        return jnp.uint32(get(marks, view.at(slot)) - low) < jnp.uint32(high - low)
+    def is_marked(nodes: Array) -> Array:
+        return jnp.uint32(follow(marks, jnp.uint32(nodes)) - low) < jnp.uint32(high - low)
 
-    def after(slot: Array) -> Array:
-        # Old marks are never cleared, so one that points into the list is checked against it.
-        def is_stale(slot: Array) -> Array:
-            return (slot < stop) & (view.at(get(marks, view.at(slot))) != view.at(slot))
+    def seek(after: Array, hits: Array) -> tuple[Array, Array]:
+        return jax.lax.while_loop(
+            lambda at: (at[0] < stop) & (at[1] == 0),
+            lambda at: (at[0] + width, view.hits(at[0], stop, is_marked)),
+            (after, hits),
+        )
 
-        found = first(is_marked, slot, stop)
-        return jax.lax.while_loop(is_stale, lambda at: first(is_marked, at + 1, stop), found)
-
-    def body(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        slot, total = carry
+    def body(carry: tuple[Array, Array, PyTree]) -> tuple[Array, Array, PyTree]:
+        after, hits, total = carry
+        slot = after - width + lowest_bit(hits)
         k = view.at(slot)
-        return after(slot + 1), add(total, k, view.link_at(get(marks, k)), view.link_at(slot))
+        mark = get(marks, k)
+        # Old marks are never cleared, so one that points into the list is checked against it.
+        links = view.link_at(mark), view.link_at(slot)
+        total = when(view.at(mark) == k, lambda total: add(total, k, *links), total)
+        return *seek(after, hits & (hits - 1)), total
 
-    return jax.lax.while_loop(lambda carry: carry[0] < stop, body, (after(start), total))[1]
+    return jax.lax.while_loop(lambda c: c[1] != 0, body, (*seek(start, np.int32(0)), total))[2]
 
 
 def _arcs(view: View, nodes: dict[str, Array], links: dict[str, Array]) -> Arcs:

@@ -7,13 +7,14 @@ updates an array in place only if it can see that no read is still to come.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._scalar import first, get, put
+from pljax._scalar import get, put
 from pljax._tracing import Array
 
 NOWHERE, LINKS, TIES, TOP = range(4)  # the first addresses; writes to NOWHERE are never read
@@ -46,6 +47,11 @@ class Plan:
     @property
     def pool(self) -> int:
         return 6 * self.links + 8 * SPARE * self.nodes
+
+    @property
+    def block(self) -> int:
+        """Entries of a list that are read at once: a loop's turn costs as much as several."""
+        return 32 if self.links > max(8 * self.nodes, FEWEST_LINKS) else 8
 
     def node(self, node: Array) -> Array:
         return 4 + node * (5 if self.directed else 3)
@@ -110,10 +116,26 @@ class View(NamedTuple):
         """Whether a link that is in use holds the tie in this direction."""
         return self.at(self.plan.tie(link, source, target)) > 0 if self.plan.directed else np.True_
 
+    def hits(self, start: Array, stop: Array, test: Callable[[Array], Array]) -> Array:
+        """A bit for each entry of one block, from `start`, that passes `test`."""
+        width = self.plan.block
+        passes = test(jax.lax.dynamic_slice(self.cells, [jnp.uint32(start)], [width]))
+        places = jax.lax.iota(jnp.int32, width)
+        return jnp.where(passes & (places < stop - start), 1 << places, 0).sum(dtype=jnp.int32)
+
     def find(self, node: Array, other: Array, search: Array = True) -> Array:
         """The slot of `other` in the list of `node`, or the end of that list."""
-        start, stop = self.span(node)
-        return first(lambda slot: self.at(slot) == other, jnp.where(search, start, stop), stop)
+        (start, stop), width = self.span(node), self.plan.block
+        after, hits = jax.lax.while_loop(
+            lambda at: (at[0] < stop) & (at[1] == 0),
+            lambda at: (at[0] + width, self.hits(at[0], stop, lambda nodes: nodes == other)),
+            (jnp.where(search, start, stop), np.int32(0)),
+        )
+        return jnp.where(hits == 0, stop, after - width + lowest_bit(hits))
+
+
+def lowest_bit(bits: Array) -> Array:
+    return 31 - jax.lax.clz(bits & -bits)
 
 
 class Dyad(NamedTuple):

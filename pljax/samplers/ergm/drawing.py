@@ -20,7 +20,7 @@ from pljax.samplers.random import Stream
 from pljax.samplers.running import MARGIN, is_forgetful
 
 RECORDS = 16, 128  # in each block of the test for equilibrium; cheap chains get the most
-BLINK = 2**16  # proposals
+GLANCE = 2**16  # proposals
 BUDGET = 2**27  # proposals in one block, or else 64 sweeps
 
 
@@ -51,17 +51,19 @@ def simulate(
     coefficients, random = model.coefficients(theta), chains.generator(Stream.of(key))
     ceiling = _ceiling(model, coefficients, len(origin))
     sweep = chains.sweep_length(model, len(origin))
-    origins = chains.start(Proposer(model, kernel), [origin] * 2, random, ceiling)
+    count = 2 if sweeps is None else min(draws, 2)
+    origins = chains.start(Proposer(model, kernel), [origin] * count, random, ceiling)
     try:
         with Progress("sampling", "proposals") as progress:
-            in_threads(lambda chain: chain.balance(coefficients, min(8 * sweep, BLINK)), origins)
+            in_threads(lambda chain: chain.balance(coefficients, min(8 * sweep, GLANCE)), origins)
             if sweeps is None:
                 spacing = MARGIN * _equilibrate(origins, coefficients, sweep, progress)
             else:  # tuning has moved the chains, and only their settings are wanted
-                spacing, tuned = int(sweeps) * sweep, origins[0]
-                if tuned.proposals:
-                    origins = chains.start(tuned.proposer, [origin] * 2, random, ceiling)
-                    origins[0].bias = origins[1].bias = tuned.bias
+                spacing, bias = int(sweeps) * sweep, origins[0].bias
+                if origins[0].proposals:
+                    origins = chains.start(origins[0].proposer, [origin] * count, random, ceiling)
+                    for chain in origins:
+                        chain.bias = bias
             for done in range(0, draws, 2):
                 moving = origins[: draws - done]
                 moving = moving if sweeps is None else chains.forks(moving, random)
@@ -87,7 +89,7 @@ def _equilibrate(
     """Run blocks of doubling length. Returns a spacing at which the chains forget their past."""
     spacing = sweep // 2
     while True:
-        count = int(np.clip(BLINK // spacing, *RECORDS))
+        count = int(np.clip(GLANCE // spacing, *RECORDS))
         records = chains.run(moving, coefficients, count, spacing, progress)
         sweep = chains.sweep_length(moving[0].model, int(records[-1, :, -1].max()))
         # Rounding errors in a statistic that never changes would look like a slow drift.

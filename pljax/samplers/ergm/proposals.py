@@ -21,6 +21,7 @@ from pljax.models.ergm.store import HIGH, LINKS, LOW, View
 
 MAX_CLASSES = 128
 UNIFORM_SHARE = 0.05
+STALE = 1.0  # in log-odds
 
 # The shares of the three moves. The fixed-density sampler has a row to add and a row to delete.
 SHARES = {
@@ -88,14 +89,18 @@ class Proposer:
         self.blank = Proposal(shares, classes, members, spans, None, None)
 
     def __call__(self, coefficients: np.ndarray) -> Proposal:
-        logits = self.changes @ np.clip(coefficients, -HUGE, HUGE)
-        weights = self.pairs / (1 + np.exp(-np.clip(logits, -300, 300)))
+        logits = np.clip(self.changes @ np.clip(coefficients, -HUGE, HUGE), -300, 300)
+        weights = self.pairs / (1 + np.exp(-logits))
         chances = (1 - UNIFORM_SHARE) * weights / weights.sum()
         chances += UNIFORM_SHARE * self.pairs / self.pairs.sum()
         density = (chances / np.maximum(self.pairs, 1)).reshape(self.count, self.count)
         cumulative = np.append(0, chances.cumsum())
         density = density + density.T if self.is_symmetric else density
         return self.blank._replace(cumulative=cumulative / cumulative[-1], density=density)
+
+    def is_stale(self, made_at: np.ndarray, coefficients: np.ndarray) -> bool:
+        """Whether a new proposal is worth making. Any proposal is exact."""
+        return np.abs(self.changes @ (coefficients - made_at)).max() > STALE
 
     def scatter(self, coefficients: np.ndarray, count: int, random: np.random.Generator) -> Array:
         """About `count` ties, each at a dyad picked on its own."""

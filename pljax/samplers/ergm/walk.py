@@ -15,7 +15,7 @@ from pljax.models.ergm.forms import Form
 from pljax.models.ergm.store import LINKS, TIES, Plan, Store, View, toggle
 from pljax.samplers.ergm.proposals import Proposal, chance, density, pick
 
-RECORDS = 1024
+RECORDS = 512
 WORDS = 5  # for each proposal
 
 
@@ -30,11 +30,21 @@ class Walk(NamedTuple):
 class Orders(NamedTuple):
     """One call's settings, as whole numbers."""
 
+    clock: Array
+    steps: Array
     spacing: Array  # the steps between records
     stop: Array  # the step to stop at
     patience: Array  # the most proposals to make
     ceiling: Array  # the most ties to allow
     level: Array  # for the fixed-density sampler the number of ties, and otherwise −1
+
+
+class Report(NamedTuple):
+    proposals: Array
+    steps: Array
+    accepted: Array
+    ties: Array
+    has_room: Array
 
 
 def _uniforms(clock: Array) -> list[Array]:
@@ -49,7 +59,7 @@ def _uniforms(clock: Array) -> list[Array]:
 
 
 @functools.cache
-def walker(plan: Plan) -> Callable[..., tuple[Walk, Array]]:
+def walker(plan: Plan) -> Callable[..., tuple[Store, Array, Array]]:
     """Runs until an order or a full store stops it. A record is the statistics, and the ties.
 
     The fixed-density sampler moves between `level` ties and one more. Only its steps at `level`
@@ -57,10 +67,16 @@ def walker(plan: Plan) -> Callable[..., tuple[Walk, Array]]:
     """
 
     def run(
-        walk: Walk, forms: tuple[Form, ...], proposal: Proposal, theta: Array, numbers: Array
-    ) -> tuple[Walk, Array]:
-        """`theta` ends with an amount to add to the log-odds of every tie."""
-        orders, began, sides = Orders(*numbers), walk, 1 + plan.directed
+        store: Store, forms: tuple[Form, ...], proposal: Proposal, reals: Array, numbers: Array
+    ) -> tuple[Store, Array, Array]:
+        """Arguments and results are packed, since each array costs as much as fifty proposals.
+
+        `reals` has the statistics, the coefficients, and an amount to add to every tie's log-odds;
+        `numbers` has the `Orders`. Returns the records, the last row being the final state, and
+        the `Report`.
+        """
+        orders, sides, theta = Orders(*numbers), 1 + plan.directed, reals[len(reals) // 2 :]
+        began = Walk(store, reals[: len(reals) // 2], jnp.uint64(orders.clock), orders.steps, 0)
 
         def step(walk: Walk) -> Walk:
             view, uniforms = View(plan, walk.store.cells), _uniforms(walk.clock)
@@ -103,8 +119,12 @@ def walker(plan: Plan) -> Callable[..., tuple[Walk, Array]]:
             row = jnp.append(walk.statistics, walk.store.cells[TIES])
             return walk, put(carry[1], index - jax.lax.div(began.steps, orders.spacing), row)
 
-        records = jnp.zeros((RECORDS, len(theta)))
-        return jax.lax.while_loop(lambda c: going(c[0], orders.stop), record, (walk, records))
+        start = began, jnp.zeros((RECORDS + 1, len(theta)))
+        walk, records = jax.lax.while_loop(lambda c: going(c[0], orders.stop), record, start)
+        cells, made = walk.store.cells, jnp.int64(walk.clock - began.clock)
+        report = Report(made, walk.steps, walk.accepted, cells[TIES], plan.has_room(cells))
+        records = put(records, RECORDS, jnp.append(walk.statistics, 0))
+        return walk.store, records, jnp.stack(report)
 
     return as_one_kernel(run)
 
