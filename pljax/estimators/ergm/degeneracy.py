@@ -55,7 +55,8 @@ class Phases:
         near = own * np.array([1, 1.001])
         means = of_random(model, np.r_[near, far], np.r_[near**2, both])
         slope = (means[1] - means[0]) / (0.001 * own)
-        self.gaps, self.is_dense = means[2:] - target, far > own
+        # Rounded, or an infinite coefficient would blow up a rounding error.
+        self.gaps, self.is_dense = (means[2:] - target).round(6), far > own
         self.bends = means[2:] - means[0] - (far - own)[:, None] * slope
         pair = both, far - both, far - both, 1 - 2 * far + both
         self.entropies = -model.num_dyads / 2 * sum(p * np.log(np.maximum(p, 1e-300)) for p in pair)
