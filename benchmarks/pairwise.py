@@ -147,7 +147,7 @@ def resampling(_: argparse.Namespace) -> None:
 
 def recovery(arguments: argparse.Namespace) -> None:
     """the rows that RISE needs for the exact graph, with three neighbours at ±0.3"""
-    sizes, most, needed = [8, 16, 32, 64, 128, 256], 2048, []
+    sizes, most, needed = [8, 16, 32, 64, 128], 2048, []
 
     def least_rows(size: int, seed: int) -> int:
         model, truth, x = _ising(size, most, seed)

@@ -70,6 +70,7 @@ def test_a_refit_has_no_shrinkage_and_has_errors(x):
     scores = (fit.theta["weights"] - THETA["weights"])[RING > 0] / fit.se["weights"][RING > 0]
     assert fit.converged and abs(scores.mean()) < 1 and 0.5 < scores.std() < 1.6
     assert not fit.se["weights"][fit.theta["weights"] == 0].any()
+    assert estimators.sparse_graph(MODEL, x * (np.arange(16) > 0), refit=True).converged
 
 
 def test_missing_cells_neither_shrink_edges_nor_add_them(x):

@@ -111,7 +111,7 @@ def pairwise_graph(
         return announced(dataclasses.replace(fit, path=path, details=details))
     again = regress(model, x, weights, Task(joint=rule is not None, kept=kept))
     assembly = Assembly(model, again.design.scales, anchor, kept, rule is not None)
-    fit = as_fit("sparse_graph", data, again, assembly)
+    fit = as_fit("sparse_graph", data, again, assembly, smooths=True)
     changes = {"path": path, "details": details, "status": np.int32(status or fit.status)}
     changes |= {} if seen is None else {"uncertainty": FILLED}
     return announced(dataclasses.replace(fit, **changes))

@@ -132,7 +132,10 @@ def _values(losses: Losses, coefficients: Array) -> Array:
     return losses(coefficients).value
 
 
-def as_fit(method: str, data: Observations, found: Regression, assembly: Assembly) -> Fit:
+def as_fit(
+    method: str, data: Observations, found: Regression, assembly: Assembly, smooths: bool = False
+) -> Fit:
+    """Unless the estimator `smooths` them, values that are never seen leave no finite estimate."""
     model, scales, task = assembly.model, found.design.scales, found.task
     xp, status, suspect = namespace(found), found.status, found.suspect
     theta = assembly(found.coefficients)
@@ -141,7 +144,7 @@ def as_fit(method: str, data: Observations, found: Regression, assembly: Assembl
     culprit = abs(layout.ravel(moved | {model.keys[0]: 0 * moved[model.keys[0]]})).argmax()
     uncertainty: Any = PENALISED
     if not task.is_penalised:
-        lacking = scales.lacks_values[:, None] + 0 * scales.means
+        lacking = (scales.lacks_values & (not smooths))[:, None] + 0 * scales.means
         marked = {name: 0 * value for name, value in stop_gradient(theta).items()}
         marked[model.keys[0]] = lacking.reshape(marked[model.keys[0]].shape)
         status = xp.where(lacking.any(), Status.NO_MAXIMUM, status)
