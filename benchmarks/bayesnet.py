@@ -144,13 +144,14 @@ def discrete(arguments: argparse.Namespace) -> None:
             print(f"{case['name']}: warm {ours:.3f} s, bnlearn {bnlearn(arguments, table, 3)[0]} s")
 
 
-def gaussian_tall(arguments: argparse.Namespace) -> None:
-    """Hill climbing on a Gaussian network, where α = 0.25 would admit very many arcs."""
+def gaussian(arguments: argparse.Namespace) -> None:
+    """Hill climbing on a Gaussian network, at a fixed λ: α = 0.25 would admit very many arcs."""
+    _race(arguments, "gaussian", 100, 20_000, 0.007)
+
+
+def gaussian_large(arguments: argparse.Namespace) -> None:
+    """The same at the sizes of the discrete tables, which takes bnlearn many minutes."""
     _race(arguments, "gaussian", 100, 100_000, 0.003)
-
-
-def gaussian_wide(arguments: argparse.Namespace) -> None:
-    """The same with more nodes and fewer rows."""
     _race(arguments, "gaussian", 200, 20_000, 0.007)
 
 
@@ -158,14 +159,14 @@ def theory(arguments: argparse.Namespace) -> None:
     """How often each penalty finds the true class as the rows grow."""
     from pljax.plots import new_figure
 
-    model = BayesianNetwork("[A][B][C|A:B][D|C][E|D]", levels=dict.fromkeys("ABCDE", "xyz"))
+    model = BayesianNetwork("[A][B][C|A:B][D|C][E|D]", levels=dict.fromkeys("ABCDE", "xy"))
     theta = model.start()
     for node, table in theta.items():
         if table.ndim > 1:  # a node tends to copy each of its parents
             *parents, own = np.indices(table.shape)
             weights = 1 + 6 * sum(own == parent for parent in parents)
             theta[node] = weights / weights.sum(-1, keepdims=True)
-    settings = {f"α = {alpha}": (0.2, {"alpha": alpha}) for alpha in (0.1, 0.25, 0.4)}
+    settings = {f"α = {alpha}": (0.2, {"alpha": alpha}) for alpha in (0.2, 0.25, 0.35)}
     settings |= {name: (0.2, {"strength": name}) for name in ("BIC", "AIC")}
     settings |= {"BIC, complete data": (0.0, {"strength": "bic"})}
     sizes, repeats, rng = [10**k for k in range(2, 7)], 10, np.random.default_rng(0)
@@ -188,7 +189,7 @@ def theory(arguments: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     harness.run(
-        [reference, simulated, discrete, gaussian_tall, gaussian_wide, theory],
+        [reference, simulated, discrete, gaussian, gaussian_large, theory],
         rscript="the Rscript of an R with bnlearn",
         figure="where the plot of the theory goes",
     )
