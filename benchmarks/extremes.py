@@ -114,7 +114,8 @@ def _beside_eglearn(arguments: argparse.Namespace, strengths: tuple[float, ...])
     if arguments.rscript:
         call = f"graphicalExtremes::eglearn(x, rholist = c{strengths})"
         took, cpu, *edges = in_r(arguments, call, "sapply(fit$graph, igraph::ecount)", x=x)
-        print(f"  eglearn {took:.1f} s ({took / warm:.0f}×), {cpu:.1f} CPU s, edges {edges}")
+        print(f"  eglearn {took:.1f} s ({took / warm:.0f}×), {cpu:.1f} CPU s")
+        print("  edges", np.array(edges, int))
 
 
 def eglearn(arguments: argparse.Namespace) -> None:
