@@ -17,6 +17,7 @@ from benchmarks.harness import report_rates, run, seconds, warm_medians
 from benchmarks.random_graphs import KINDS, community, geometric, scale_free
 from benchmarks.thrml_peer import HAS_THRML, thrml_job
 from pljax import estimators, models, samplers
+from pljax.estimators.adaptive import SCHEMES
 from pljax.samplers.colouring import greedy_colours
 
 KEY = jax.random.key(0)
@@ -71,6 +72,17 @@ def accuracy(_: Namespace) -> None:
             )
     ours, best = np.transpose(gains)[:, np.isfinite(gains).all(1)]
     print(f"gap closed: {ours.sum() / best.sum():.0%}; median {np.median(ours / best):.0%}")
+
+
+def schemes(_: Namespace) -> None:
+    """mean squared error of the fixed schemes, relative to mple's"""
+    for name, _edges, model, (coupling,) in settings([(kind, 4, (1,)) for kind in KINDS]):
+        draws = graph_truth.draws(model, coupling, REPLICATES)
+        plain = np.mean((plain_fits(model, draws)[0] - coupling) ** 2)
+        for scheme in SCHEMES[1:]:
+            fit = functools.partial(estimators.adaptive_pl, model, scheme=scheme)
+            found = jax.lax.map(lambda x, fit=fit: fit(x).theta["coupling"], draws)
+            print(f"{name} | {scheme} | {np.mean((found - coupling) ** 2) / plain:.2f}", flush=True)
 
 
 def speed(_: Namespace) -> None:
@@ -141,4 +153,4 @@ def sweeps(_: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run([accuracy, speed, large, sweeps])
+    run([accuracy, schemes, speed, large, sweeps])

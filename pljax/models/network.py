@@ -106,7 +106,7 @@ class Network(eqx.Module):
                 )
         arcs = np.sort(pair_keys(edges[~loops], directed=True))
         if len(again := arcs[1:][arcs[1:] == arcs[:-1]]):
-            first = self._show(np.array(divmod(again[0], MAX_NODES)))
+            first = self._show(np.array(divmod(again[0], 2**32)))
             warn(f"counted {len(again):,} repeated edge(s) once, such as {first}", UserWarning)
         return np.sort(firsts[~loops[firsts]])
 
@@ -211,10 +211,14 @@ class UnknownAttribute(KeyError, ValueError):
 
 
 def pair_keys(edges: np.ndarray, directed: bool) -> np.ndarray:
-    first, second = edges.T if directed else (np.minimum(*edges.T), np.maximum(*edges.T))
-    keys = np.multiply(first, MAX_NODES, dtype=np.int64)
-    keys += second
-    return keys
+    """first·2³² + second, written in place as the two halves of each key."""
+    halves = np.empty(edges.shape, "<i4")
+    if directed:
+        halves[:, ::-1] = edges
+    else:
+        np.maximum(*edges.T, out=halves[:, 0], casting="unsafe")
+        np.minimum(*edges.T, out=halves[:, 1], casting="unsafe")
+    return halves.view("<i8")[:, 0]
 
 
 def node_numbers(edges: Any) -> np.ndarray:
