@@ -124,6 +124,8 @@ def test_misuse_is_explained(table):
     ):
         with pytest.raises(ValueError, match="variogram_fit, clusterpath"):
             call()
+    with pytest.raises(ValueError, match="not on the Pareto scale"):
+        estimators.log_likelihood(MODEL, MODEL.start(), 100 * table)
     with pytest.raises(ValueError, match="must sum to zero"):
         samplers.sample(MODEL, {"precision": np.eye(6)}, key=KEY)
     with pytest.raises(ValueError, match="disconnected"):

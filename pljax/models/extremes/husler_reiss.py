@@ -27,6 +27,7 @@ from pljax.models.observations import Observations
 from pljax.models.support import Interval
 
 MAX_VARIABLES = 4000
+ROWS_TO_JUDGE = 20
 NO_EDGE = 1e-6  # a partial correlation that is only rounding
 
 
@@ -96,6 +97,16 @@ class HuslerReiss(Model):
     def start(self) -> PyTree:
         size = self.num_variables
         return {"precision": (np.eye(size) - 1 / size).astype(float_dtype())}
+
+    def encode(self, x: Any) -> tuple[Any, Array]:
+        """Positive raw data would otherwise pass for exceedances."""
+        is_table = not is_traced(x) and np.ndim(x) == 2 and len(x) >= ROWS_TO_JUDGE
+        if is_table and not margins.looks_pareto(margins.as_table(x)[0]):
+            raise ValueError(
+                "x is not on the Pareto scale; transform it with extremes.to_pareto, or use "
+                "estimators.variogram_fit or extremes.log_likelihood, which take raw data"
+            )
+        return x, None
 
     def check(self, theta: PyTree) -> PyTree:
         if not isinstance(theta, dict) or list(theta) != ["precision"]:

@@ -91,7 +91,7 @@ def exceedances(x: Any, threshold: Threshold) -> tuple[np.ndarray, float | None]
     """Data on the Pareto scale, and the threshold that was applied to put it there, if any."""
     table, names = as_table(x)
     if isinstance(threshold, str) and threshold == "auto":
-        threshold = None if _looks_pareto(table) else DEFAULT_THRESHOLD
+        threshold = None if looks_pareto(table) else DEFAULT_THRESHOLD
     if threshold is not None:
         return _ranked(table, names, threshold, "first"), float(threshold)
     return _with_enough(on_pareto_scale(table), names), None
@@ -109,7 +109,7 @@ def on_pareto_scale(table: np.ndarray) -> np.ndarray:
     return table[(table > 1).any(1)]
 
 
-def _looks_pareto(table: np.ndarray) -> bool:
+def looks_pareto(table: np.ndarray) -> bool:
     """On that scale, each row exceeds 1 somewhere, and the log of an exceedance has mean 1."""
     above = table > 1
     counts = above.sum(0)
