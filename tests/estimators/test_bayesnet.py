@@ -84,7 +84,7 @@ def test_the_default_halves_bnlearns_distance(cases):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_default_halves_the_distance_of_hill_climbing(kind):
-    model, _, table = example(kind, 20, 2000, 0.1)
+    model, _, table = example(kind, 20, 2000, 0.15)
     plain = learn_dag(table, method="nal", search="hill")
     assert learn_dag(table, parameters="local").model.shd(model) <= plain.model.shd(model) / 2
 
