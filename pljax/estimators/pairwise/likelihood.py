@@ -27,7 +27,11 @@ LONGEST_STEP = 4.0
 
 def exact_mle(model: Any, data: Observations) -> Fit | None:
     """For complete data outside `jit`; None for what only the general solvers take."""
-    if not model.is_pairwise or is_traced(model, data, jax.device_put(0)) or data.seen() is not None:
+    if (
+        not model.is_pairwise
+        or is_traced(model, data, jax.device_put(0))
+        or data.seen() is not None
+    ):
         return None
     free = Layout(model.to_free(model.start()))
     if free.size > MAX_PARAMETERS or count_states(model) * free.size**2 > MAX_WORK:
