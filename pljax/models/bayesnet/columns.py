@@ -152,7 +152,7 @@ def decode(x: Any, nodes: Sequence[Any], levels: Sequence[Levels]) -> "pandas.Da
 
 
 def require_values(nodes: Sequence[Any], x: np.ndarray) -> None:
-    if names := [nodes[i] for i in np.flatnonzero(np.isnan(x).all(0))]:
+    if names := [nodes[i] for i in np.flatnonzero(np.isnan(x).all(0)).tolist()]:
         subject = f"column {names[0]!r} is" if len(names) == 1 else f"columns {names} are"
         raise ValueError(f"{subject} empty; use table.drop(columns={names})")
 

@@ -40,6 +40,9 @@ class BayesianNetwork(Structure):
     plots: ClassVar[tuple[str, ...]] = ("network",)
     is_directed: ClassVar[bool] = True
 
+    if TYPE_CHECKING:  # or type checkers would derive another from the fields
+        __init__ = Structure.__init__
+
     @classmethod
     def from_table(
         cls,
