@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pljax._tracing import Array, PyTree, follow, jit, to_host
-from pljax.estimators.blocks import Pairs, Sites, pair_scores, site_scores
+from pljax.estimators.blocks import Pairs, Sites, in_batches, pair_scores, site_scores
 from pljax.estimators.coordinates import Coordinates
 from pljax.models.support import log_softmax, softmax, total
 
@@ -143,6 +143,32 @@ def moments(scene: Scene, reach: Reach, weights: np.ndarray, shares: np.ndarray)
     parts = np.array(parts) * (shares[:, None] * chances)[..., None]
     slopes = np.einsum("ksap,saq->kpq", parts, own, optimize=True)
     return Moments((slopes + slopes.mT) / 2, parts, np.array(totals))
+
+
+def plain_spread(scene: Scene, usable: Array) -> Array:
+    """The covariance of the unweighted site scores, from every site and edge. It can be traced."""
+    model = scene.model
+
+    def products(sites: Sites, weights: Array, scores: Callable[[PyTree, Array], Array]) -> Array:
+        chances = softmax(model.logits(scene.coordinates.theta(scene.vector), sites.context))
+        own = scene.gradient(lambda theta: log_softmax(model.logits(theta, sites.context)))
+        own *= (chances * weights)[..., None]
+        return jnp.einsum("asp,saq->pq", own, _each_label(scene, scores))
+
+    def of_sites(part: tuple[Sites, Array]) -> Array:
+        return products(*part, lambda t, a: site_scores(model, t, part[0]._replace(label=a)))
+
+    def of_edges(edges: Array) -> Array:
+        first, second = (follow(end, edges) for end in scene.pairs[:2])
+        return products(
+            scene.sites.take(first),
+            follow(usable, first) & follow(usable, second),
+            lambda t, a: site_scores(model, t, scene.seen_from(first, a, second, edges)),
+        )
+
+    width, edges = len(model.support.values) * len(scene.vector), len(scene.pairs.first)
+    across = in_batches(of_edges, jnp.arange(edges, dtype=jnp.int32), width) if edges else 0
+    return in_batches(of_sites, (scene.sites, usable), width) + 2 * across
 
 
 def _each_label(scene: Scene, function: Callable[[PyTree, Array], Array]) -> Array:

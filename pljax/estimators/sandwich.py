@@ -1,14 +1,18 @@
 """Standard errors for the pseudo-likelihood, H⁻¹ V H⁻¹, that allow for dependent sites."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pljax._tracing import Array, is_traced, jit
+from pljax.estimators import flips
+from pljax.estimators.blocks import Pairs, Sites
 from pljax.estimators.coordinates import Coordinates
 from pljax.estimators.fit import Fit
-from pljax.estimators.pseudo import pseudo_loss, row_loss, site_weights_of, table_for
+from pljax.estimators.pseudo import pseudo_loss, row_loss, site_weights_of, table_for, usable_sites
 from pljax.estimators.replicates import replicates
 from pljax.estimators.solving import covariance_from, inverse_hessian
 from pljax.models import Model
@@ -79,7 +83,16 @@ def _spread(
         scores = jax.lax.map(score, jnp.eye(len(vector), dtype=vector.dtype))
         return jax.lax.map(with_neighbours, scores).astype(vector.dtype)
 
-    spreads = data.map(whole_row if by_row or model.graph is None else site_by_site, model)
+    def by_flips(model: Any, row: Observations) -> Array:
+        sites = Sites(model.context(row.x), model.support.index(row.x))
+        pairs = Pairs(model.graph.first, model.graph.second, model.bonds())
+        scene = flips.Scene(coordinates, vector, *jax.tree.map(jnp.asarray, (sites, pairs)))
+        return flips.plain_spread(scene, usable_sites(model, row))
+
+    # Weights may depend on the neighbours' labels, which a flip would have to follow.
+    can_flip = data.site_weights is None and model.has_contexts(coordinates.theta(vector))
+    method = by_flips if can_flip else site_by_site
+    spreads = data.map(whole_row if by_row or model.graph is None else method, model)
     if data.row_weights is not None:
         spreads *= data.row_weights[:, None, None]
     return (spreads.sum(0) + spreads.sum(0).T) / 2
