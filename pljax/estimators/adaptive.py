@@ -71,8 +71,9 @@ def adaptive_pl(
         pilot = pseudo_fit("adaptive_pl", model, data, Options(start))
         if pilot.converged is False:
             return announced(pilot)
-        weights = _fisher_weights(*stop_gradient((model, data, pilot.theta)), divisors)
-        data, start = dataclasses.replace(data, site_weights=weights), stop_gradient(pilot.theta)
+        fixed_model, fixed_data, start = stop_gradient((model, data, pilot.theta))
+        weights = _fisher_weights(fixed_model, fixed_data, start, divisors)
+        data = dataclasses.replace(data, site_weights=weights)
     fit = pseudo_fit("adaptive_pl", model, data, Options(start))
     weights = data.site_weights[0] if len(data.site_weights) == 1 else data.site_weights
     return announced(dataclasses.replace(fit, details={"site_weights": weights}))

@@ -88,7 +88,7 @@ def ee(
         raise ValueError(f"rule must be one of {('newton', *published.RULES)}; got {rule!r}")
     check_name(model, kernel)
     job = _Job(request, model, data, start, penalty, optimizer)
-    if rule != "newton" and (job.by_gradient or observed is not None or not model.is_linear):
+    if rule != "newton" and (job.by_gradient or data.observed is not None or not model.is_linear):
         raise ValueError("the published rules need a built-in model, complete data and no penalty")
     if init is not None:
         init = observe(model, init, mask=mask, name="init").x

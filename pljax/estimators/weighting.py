@@ -106,7 +106,8 @@ class _Classes(NamedTuple):
         if rows > 1:
             shifts = size * np.arange(rows, dtype=np.int32)[:, None]
             bonds = jax.tree.map(lambda values: np.tile(values, rows), pairs.bonds)
-            pairs = Pairs(*((end + shifts).ravel() for end in ends), bonds)
+            first, second = ((end + shifts).ravel() for end in ends)
+            pairs = Pairs(first, second, bonds)
         pairable = (np.asarray(loss.weights) > 0) & blocks
         return cls(loss, pairs, pairable, np.array(found))
 

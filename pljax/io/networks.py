@@ -8,7 +8,7 @@ import numpy as np
 
 from pljax.io.dialects import MISSING, Dialect, Path, find_dialect
 from pljax.io.graphs import read_graph_file
-from pljax.io.tables import _are_numbers, _check_commas, _labels, _numbers, read_cells, read_table
+from pljax.io.tables import numeric_columns, read_cells, read_table, tidy_labels
 from pljax.models.network import Network
 
 COMMENTS = ("# ", "#\t", "#\n", "% ", "%\n", "%%")
@@ -124,9 +124,9 @@ def _read_edges(path: Path, dialect: Dialect, encoding: str) -> tuple[np.ndarray
     text = dict.fromkeys(places if as_text else (), object)
     cells = read_cells(path, dialect, encoding, dtype=text, na_values=missing)
     rows = cells.notna().any(axis=1).to_numpy()
-    ends = cells[places][rows]
+    ends: Any = cells[places][rows]
     if (short := ends.isna().any(axis=1)).any():
-        row = [str(cell) for cell in cells[rows][short].iloc[0].dropna()]
+        row = [str(cell) for cell in cells.loc[short.idxmax()].dropna()]
         raise ValueError(f"{path}: the row {row} lacks one end of its edge")
 
     unnamed = ["", "", "weight", *(f"V{i + 1}" for i in range(3, dialect.width))]
@@ -137,10 +137,8 @@ def _read_edges(path: Path, dialect: Dialect, encoding: str) -> tuple[np.ndarray
     columns = {i: cells[i] for i in titles}
     if words := [i for i in titles if cells[i].dtype.kind not in "iuf"]:
         written = read_cells(path, dialect, encoding, usecols=words, dtype=object, na_filter=False)
-        columns |= {i: _labels(written[i], list(MISSING), False) for i in words}
-        numeric = [i for i in words if _are_numbers(columns[i])]
-        _check_commas(path, [columns[i] for i in numeric], dialect)
-        columns |= {i: _numbers(columns[i], None) for i in numeric}
+        labels = {i: tidy_labels(written[i]) for i in words}
+        columns |= labels | numeric_columns(path, labels, dialect)
     return _as_names(ends.to_numpy()), {titles[i]: column[rows] for i, column in columns.items()}
 
 

@@ -67,12 +67,10 @@ def read_table(
     if words and len(table):
         cells = read_cells(path, dialect, encoding, usecols=words, dtype=object, na_filter=False)
         repeats = (cells == [names[i] for i in words]).all(axis=1) & (len(words) == len(names))
-        labels = {i: _labels(cells[i].mask(repeats, ""), missing, i in kept) for i in words}
+        labels = {i: tidy_labels(cells[i].mask(repeats, ""), missing, i in kept) for i in words}
         _check_margins(path, pandas.DataFrame(columns | labels).dropna(how="all"), words)
-        numeric = {i: labels[i] for i in words if i not in kept and _are_numbers(labels[i])}
-        if decimal is None:
-            _check_commas(path, list(numeric.values()), dialect)
-        columns |= labels | {i: _numbers(column, decimal) for i, column in numeric.items()}
+        free = {i: column for i, column in labels.items() if i not in kept}
+        columns |= labels | numeric_columns(path, free, dialect, decimal)
     table = pandas.DataFrame(columns).dropna(how="all")
     if table.empty:
         raise ValueError(f"{path}: holds a header but no rows")
@@ -120,7 +118,9 @@ def _tidy(label: str) -> str:
     return unicodedata.normalize("NFC", label.strip())
 
 
-def _labels(cells: Any, missing: list[str], verbatim: bool) -> "pandas.Series":
+def tidy_labels(
+    cells: Any, missing: Collection[str] = MISSING, verbatim: bool = False
+) -> "pandas.Series":
     """Each word in its commonest spelling. Short codes, such as Aa and AA, stay apart."""
     labels, spellings = {}, {}
     for cell in cells.value_counts().index:
@@ -153,6 +153,16 @@ def _ascii(label: str) -> str:
 def _are_numbers(labels: Any) -> bool:
     number = re.compile(_NUMBER, re.ASCII)
     return all(number.fullmatch(_ascii(label)) for label in labels.dropna().unique())
+
+
+def numeric_columns(
+    path: Path, labels: dict[int, Any], dialect: Dialect, decimal: str | None = None
+) -> dict[int, Any]:
+    """Those text columns that hold numbers in some spelling, as numbers."""
+    numeric = {i: column for i, column in labels.items() if _are_numbers(column)}
+    if decimal is None:
+        _check_commas(path, list(numeric.values()), dialect)
+    return {i: _numbers(column, decimal) for i, column in numeric.items()}
 
 
 def _check_commas(path: Path, columns: list[Any], dialect: Dialect) -> None:

@@ -18,7 +18,8 @@ def _words(column: np.ndarray) -> np.ndarray:
     """The cells of a text column that are not numbers, or all if there are none."""
     import pandas
 
-    words = column[np.isnan(pandas.to_numeric(column, errors="coerce")) & ~missing(column)]
+    numbers = np.asarray(pandas.to_numeric(column, errors="coerce"), float)
+    words = column[np.isnan(numbers) & ~missing(column)]
     return words if len(words) else column
 
 
@@ -49,7 +50,9 @@ def covariates(given: Any, network: Network) -> tuple[np.ndarray | None, tuple[s
     if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
         given = {name: network.nodes[name] for name in given}
     elif hasattr(given, "reindex"):
-        frame = given.to_frame() if given.ndim == 1 else given
+        import pandas
+
+        frame = pandas.DataFrame(given)
         given = {name: by_name(column, network.names) for name, column in frame.items()}
     elif not isinstance(given, Mapping):
         given = dict(enumerate(np.reshape(given, (len(given), -1)).T))

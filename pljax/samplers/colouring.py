@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -88,11 +88,16 @@ def _cached(key: _ByContent) -> Schedule:
         *(aligned(each, edges) for each in (own, halves.indices, halves.data)),
     )
     halves.data = np.ones(len(own), np.float32)
-    vector = np.ones(size, np.float32)
-    for _ in range(POWER_STEPS):  # on A + I, which has no negative eigenvalue as large
-        previous = vector / vector.max() + np.float32(1e-20)
-        vector = halves @ previous + previous
-    return Schedule(*arrays, radius=np.max(vector / previous) - 1)  # Collatz and Wielandt's bound
+    return Schedule(*arrays, radius=_spectral_bound(halves))
+
+
+def _spectral_bound(adjacency: Any) -> Array:
+    """Collatz and Wielandt's, after power steps on A + I, which cannot oscillate."""
+    vector = np.ones(adjacency.shape[0], np.float32)
+    for _ in range(POWER_STEPS):
+        vector += adjacency @ vector
+        vector = vector / vector.max() + np.float32(1e-20)
+    return np.max(adjacency @ vector / vector)
 
 
 def greedy_colours(size: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:

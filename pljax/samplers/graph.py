@@ -83,8 +83,10 @@ class GraphKernel(SitewiseKernel):
                     _window(v, at, width) for v in (plan.own, plan.other, plan.bond)
                 )
                 is_second, far = bond & 1 == 1, follow(state, other)
-                ends = (follow(jnp.asarray(end), bond >> 1) for end in (graph.first, graph.second))
-                part = model.on(Excerpt(graph.shape, *ends, sites, bond >> 1))
+                first, second = (
+                    follow(jnp.asarray(end), bond >> 1) for end in (graph.first, graph.second)
+                )
+                part = model.on(Excerpt(graph.shape, first, second, sites, bond >> 1))
                 counts = (at + jnp.arange(width, dtype=jnp.int32) < last) & part.graph.present(
                     0, model.mask
                 )

@@ -4,7 +4,7 @@ import pytest
 
 import pljax
 from pljax import estimators, models, samplers
-from pljax.estimators import Status, flips
+from pljax.estimators import Status, flips, weighting
 from tests import oracles
 from tests.graphs.small import CASES, EDGES, NODES
 
@@ -39,7 +39,9 @@ def composite(case, site_weights, pair_weight=0.0):
 
 @pytest.mark.parametrize("name", ["ising", "rich potts"])
 def test_the_estimates_and_their_errors_are_those_of_the_population(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(flips, "FAR_EDGES", 4)  # all of them, so that nothing is sampled
+    # All nodes and all edges, so that nothing is sampled.
+    monkeypatch.setattr(weighting, "FEWEST_PROBES", 10**6)
+    monkeypatch.setattr(flips, "FAR_EDGES", 4)
     case = CASES[name]
     plain = estimators.mple(case.model, **population(case))
     adaptive = estimators.adaptive_pl(case.model, **population(case))

@@ -10,6 +10,7 @@ import pytest
 import pljax
 from pljax import estimators, models
 
+SAVED = Path(__file__).parent / "saved"
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).integers(0, 3, (2, 8, 9))
 POTTS = models.PottsLattice((8, 9), 3, [(0, 1), (1, 1)], field=True, periodic=True)
@@ -34,13 +35,20 @@ def test_a_fit_comes_back_whole(fit, tmp_path):
 
 
 def test_format_version_1_still_opens():
-    fit = pljax.load(Path(__file__).parent / "saved" / "version1.npz")
+    fit = pljax.load(SAVED / "version1.npz")
     assert fit.model == models.IsingLattice((3, 4), field=True) and fit.converged
     exact = estimators.mle(fit.model, fit.data.x)
     for name in ("coupling", "field"):
         assert abs(fit.theta[name] - exact.theta[name]) < 4 * fit.mc_error[name]
         assert abs(fit.se[name] / exact.se[name] - 1) < 0.15
     assert fit.trace.theta.shape == (len(fit.trace.sweeps), 2)
+
+
+@pytest.mark.parametrize("family", ["graph", "pairwise", "ergm", "extremes", "bayesnet"])
+def test_format_version_2_still_opens(family):
+    fit = pljax.load(SAVED / f"version2-{family}.npz")
+    assert repr(fit) == (SAVED / f"version2-{family}.txt").read_text(encoding="utf-8")
+    assert (fit.path is not None) == (family in ("pairwise", "extremes"))
 
 
 def test_a_custom_model_is_passed_back_in(tmp_path):
