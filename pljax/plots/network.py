@@ -58,6 +58,8 @@ def draw_network(axes: Any, network: Network, positions: Array = None) -> None:
     if network.num_edges > MAX_EDGES:
         axes.set_title(f"The heaviest {MAX_EDGES:,} of {network.num_edges:,} edges")
     axes.margins(0.08)
+    if not np.ptp(positions[:, 0]):  # a chain, whose range would be set by the bend of its arrows
+        axes.set_xlim(positions[0, 0] + np.array([-0.5, 0.5]))
     axes.set_axis_off()
 
 
