@@ -133,7 +133,7 @@ def _merge(arrays: PyTree) -> tuple[np.ndarray, np.ndarray] | None:
             codes, count = _renumbered(codes, count)
         if count * span > MAX_CODES:
             return None
-        codes, count = codes * int(span) + (row.astype(np.int32) - int(low)), count * int(span)
+        codes, count = codes * int(span) + (row - low).astype(np.int32), count * int(span)
     codes, count = _renumbered(codes, count)
     if _capacity(count) > len(codes) // 2:
         return None

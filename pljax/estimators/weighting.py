@@ -58,16 +58,12 @@ def optimal_fit(
         near = coordinates.vector(pilot.theta)
         mixer = _mixer(classes, coordinates, near)
         mix, covariance = mixer.best(np.size(theta["coupling"]), blocks)
-        (rough,), fit = (
-            mixer.covariances(mixer.plain[None]),
-            fit_with(classes.mixed(mix), pilot.theta),
-        )
+        (rough,) = mixer.covariances(mixer.plain[None])
+        fit = fit_with(classes.mixed(mix), pilot.theta)
         lift = np.asarray(coordinates.jacobian(near))
     # With negative weights the objective need not be convex, and can have distant optima.
-    is_near = np.all(
-        (coordinates.vector(fit.theta) - near) ** 2 <= FARTHEST**2 * np.diagonal(rough)
-    )
-    if not (fit.converged and is_near):
+    moved = coordinates.vector(fit.theta) - near
+    if not fit.converged or np.any(moved**2 > FARTHEST**2 * np.diagonal(rough)):
         fit, mix, covariance = pilot, mixer.plain, rough
     weights = (mix[:-1] @ classes.features).reshape(model.shape)
     details = {"site_weights": weights} | ({"pair_weight": mix[-1]} if blocks else {})
@@ -119,13 +115,9 @@ class _Classes(NamedTuple):
     def mixed(self, mix: np.ndarray) -> Any:
         plain, paired = self.plain, mix[-1] != 0 and self.pairable.any()
         sites = plain.sites._replace(pairing=self.counts * self.pairable if paired else None)
-        weights = (
-            mix[:-1] @ self.features * self.counts.reshape(-1, plain.model.num_sites)
-        ).ravel()
-        pairs = self.pairs if paired else None
-        return Blocks(
-            plain.model, sites, weights, plain.weight, pairs, np.asarray(mix[-1])
-        ).compacted()
+        weights = mix[:-1] @ self.features * self.counts.reshape(-1, plain.model.num_sites)
+        pairs = (self.pairs, np.asarray(mix[-1])) if paired else (None, None)
+        return Blocks(plain.model, sites, weights.ravel(), plain.weight, *pairs).compacted()
 
 
 def _mixer(classes: _Classes, coordinates: Coordinates, vector: Array) -> Mixer:
@@ -135,9 +127,7 @@ def _mixer(classes: _Classes, coordinates: Coordinates, vector: Array) -> Mixer:
     wanted, chances = max(FEWEST_PROBES, 2 * PROBED_EDGES / labels / (1 + degree)), counts > 0
     if wanted < (usable := chances.sum()):
         worth = np.asarray(_leverages(classes.plain, coordinates, vector))
-        chances = np.minimum(
-            0.8 * wanted / worth.sum() * worth + 0.2 * wanted / usable * chances, 1
-        )
+        chances = np.minimum(wanted * (0.8 * worth / worth.sum() + 0.2 * chances / usable), 1)
     probes = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
     reach = flips.reach_of(probes, classes.pairs, classes.pairable)
     sites = classes.plain.sites._replace(pairing=classes.pairable)
@@ -154,7 +144,6 @@ def _leverages(loss: Blocks, coordinates: Coordinates, vector: Array) -> Array:
     def log_chances(vector: Array) -> Array:
         return log_softmax(loss.model.logits(coordinates.theta(vector), loss.sites.context))
 
-    information = site_information(log_chances, vector.astype(jnp.float32)) * loss.weights.astype(
-        jnp.float32
-    )
+    vector, counts = vector.astype(jnp.float32), loss.weights.astype(jnp.float32)
+    information = site_information(log_chances, vector) * counts
     return total(information / information.sum(1, keepdims=True))

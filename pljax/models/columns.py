@@ -81,8 +81,13 @@ def by_name(values: Any, names: np.ndarray) -> Any:
     if nodes.dtype.kind not in "iuf":
         index = index.astype(str)
     unknown = ~index.isin(nodes)
-    if series is values and unknown.any() and series.index.equals(pandas.RangeIndex(len(names))):
-        return series
+    if series is values and series.index.equals(pandas.RangeIndex(len(names))):
+        if unknown.any() or index.equals(nodes):
+            return series
+        raise ValueError(
+            "the index 0, 1, … may be row numbers or the nodes' names, which come in another "
+            "order; pass an array to go by position, or a dict to go by name"
+        )
     if unknown.any() or index.has_duplicates:
         name = index.tolist()[(unknown | index.duplicated()).argmax()]
         raise ValueError(

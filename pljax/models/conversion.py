@@ -6,14 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from pljax._warnings import warn
 from pljax.models.network import Network, plain
 
 
 def as_network(graph: Any, num_nodes: int | None = None) -> Network:
     """From a `Network`, an (m, 2) array of node numbers, a networkx graph or a sparse matrix.
 
-    A networkx graph keeps its order of nodes. A matrix is undirected if it is symmetric or
-    triangular, and entries other than one become the edge attribute "weight".
+    A networkx graph keeps its order of nodes, unless they are 0, 1, …. A matrix is undirected if
+    it is symmetric or triangular, and entries other than one become the edge attribute "weight".
     """
     if isinstance(graph, Network):
         network = graph
@@ -70,13 +71,17 @@ def _from_networkx(graph: Any) -> Network:
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: np.fromiter((row.get(name) for row in rows), object) for name in names}
 
-    number = {node: i for i, node in enumerate(graph)}
+    nodes, numbers = list(graph), list(range(len(graph)))
+    if nodes != numbers and set(nodes) == set(numbers):
+        warn("the nodes are 0, 1, …, so they are put in that order, not the graph's", UserWarning)
+        nodes = numbers
+    number = {node: i for i, node in enumerate(nodes)}
     edges = list(graph.edges(data=True))
     return Network(
         [(number[first], number[second]) for first, second, _ in edges],
         directed=graph.is_directed(),
-        names=np.fromiter(graph, object),
-        nodes=columns([row for _, row in graph.nodes(data=True)]),
+        names=np.fromiter(nodes, object),
+        nodes=columns([graph.nodes[node] for node in nodes]),
         edge_attributes=columns([row for *_, row in edges]),
     )
 

@@ -1,10 +1,13 @@
+import equinox
 import jax
 import numpy as np
 import pytest
 
 import pljax
 from pljax import estimators, models, samplers
-from pljax.estimators import Status, flips, weighting
+from pljax.estimators import Status, blocks, flips, weighting
+from pljax.estimators.pseudo import pseudo_loss
+from pljax.models.observations import observe
 from tests import oracles
 from tests.graphs.small import CASES, EDGES, NODES
 
@@ -143,6 +146,28 @@ def test_a_graph_that_is_large_enough_to_be_merged_and_probed():
     unmerged = models.IsingGraph(np.c_[first, second], edge_weights=np.full(len(first), 0.3))
     again = estimators.adaptive_pl(unmerged, x)
     assert abs(0.3 * again.theta["coupling"] - adaptive.theta["coupling"]) < 0.05 * error
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_merging_equal_blocks_keeps_the_loss(weighted):
+    rng, size = np.random.default_rng(0), 20_000
+    model = models.IsingGraph(
+        np.c_[np.arange(size - 1), np.arange(1, size)],
+        edge_weights=rng.integers(1, 3, size - 1) if weighted else None,
+        edge_types=rng.integers(2, size=size - 1),
+        covariates=3e9 + rng.integers(2, size=size),
+    )
+    with jax.enable_x64(True):
+        theta = model.check({"coupling": [0.3, -0.5], "covariates": [1e-10]})
+        data = observe(model, rng.choice([-1, 1], size))
+        loss = pseudo_loss(model, data, theta)
+        pairs = blocks.Pairs(model.graph.first, model.graph.second, model.bonds())
+        sites = loss.sites._replace(pairing=np.ones(size))
+        loss = blocks.Blocks(model, sites, loss.weights, loss.weight, pairs, np.array(0.8))
+        merged = loss.compacted()
+        assert len(merged.weights) < size / 2
+        values = [equinox.filter_jit(type(loss).__call__)(each, theta) for each in (loss, merged)]
+        np.testing.assert_allclose(*values, rtol=1e-13)
 
 
 def test_a_lattice_is_a_graph():

@@ -105,6 +105,16 @@ def test_every_form_of_a_graph_gives_the_same_model():
         np.testing.assert_allclose(found, WEIGHTS @ x[EDGES].prod(1), atol=1e-6)
 
 
+def test_numbered_nodes_in_another_order_are_never_misread():
+    with pytest.warns(UserWarning, match="put in that order"):
+        assert models.as_network(networkx.Graph([(2, 0), (0, 1)])).edges.tolist() == [
+            [2, 0],
+            [0, 1],
+        ]
+    with pytest.raises(ValueError, match="row numbers or the nodes' names"):
+        observe(models.IsingGraph(Network([(0, 1)], names=[1, 0])), pandas.Series([1, -1]))
+
+
 def test_loops_are_dropped_and_repeats_count_once():
     with pytest.warns(UserWarning, match=r"1 self-loop\(s\), such as \(2, 2\)"):
         assert Network([(0, 1), (2, 2)]).edges.tolist() == [[0, 1]]
