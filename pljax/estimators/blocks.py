@@ -100,7 +100,8 @@ class Blocks(Loss):
 
     @property
     def cost(self) -> int:
-        return 32 * BATCH
+        blocks = len(self.weights) + (0 if self.pairs is None else len(self.pairs.first))
+        return 16 * min(blocks * len(self.model.support.values), 2 * BATCH)
 
     def compacted(self) -> "Blocks":
         """With equal sites, and then equal pairs, merged: millions often make a few thousand."""

@@ -35,7 +35,8 @@ class Reach(NamedTuple):
 
 def reach_of(probes: np.ndarray, pairs: Pairs, pairable: np.ndarray) -> Reach:
     size = len(pairable)
-    number, (probe, site, link) = np.full(size, -1), _incident(probes, pairs, size)
+    number, at_probes = np.full(size, -1), _incident(probes, pairs, size)
+    probe, site, link = at_probes
     number[probes] = np.arange(len(probes))
     near = np.c_[[number[probes], probes, 0 * probes + ITSELF], [number[probe], site, link]]
     keys, links = probe * size + site, link
@@ -43,9 +44,10 @@ def reach_of(probes: np.ndarray, pairs: Pairs, pairable: np.ndarray) -> Reach:
     direct = np.array([number[probe], site, link, probe, 0 * probe + ITSELF, link])
     direct = direct[:, pairable[probe]]
 
-    own, others, edges = _incident(site, pairs, size)
-    first = np.searchsorted(own, site)
-    count = np.searchsorted(own, site, "right") - first
+    own, others, edges = at_probes if np.all(number[site] >= 0) else _incident(site, pairs, size)
+    degrees = np.bincount(own, minlength=site.max(initial=0) + 1)
+    count = degrees[site]
+    first = np.cumsum(degrees)[site] - count
     taken = np.minimum(count, FAR_EDGES)
     row, turn = np.nonzero(np.arange(FAR_EDGES) < taken[:, None])
     stride, phase = (count / taken)[row], np.random.default_rng(0).random(len(site))[row]

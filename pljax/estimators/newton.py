@@ -10,6 +10,7 @@ from pljax._loop import Body, Progress, iterate
 from pljax._tracing import Array
 from pljax.estimators.problem import RUNNING, Problem, Solution, first_that_holds
 from pljax.estimators.status import Status
+from pljax.models.base import WORKING_SET
 
 FLAT_STEPS = 15  # with a singular Hessian, before it is taken as final
 LONGEST_STEP = 8.0  # in units of the largest curvature seen, which is about that of a logit
@@ -23,6 +24,8 @@ class _State(NamedTuple):
 
 
 def newton(problem: Problem, start: Array, max_steps: Array, progress: Progress) -> Solution:
+    if problem.loss.cost <= WORKING_SET // 64:  # a step takes no time, so one call can do them all
+        progress.chunk = FLAT_STEPS
     zeros = np.zeros(start.shape, start.dtype)
     state = _State(Solution(start, np.int32(RUNNING), zeros), zeros, np.int32(0), np.int32(0))
     return iterate(_body, state, problem, max_steps, progress=progress).solution

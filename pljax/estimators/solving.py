@@ -9,7 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from pljax._loop import Progress
-from pljax._tracing import Array, PyTree, is_traced, jit, map_floats, precision, to_host, widened
+from pljax._tracing import (
+    Array,
+    PyTree,
+    is_traced,
+    jit,
+    map_floats,
+    precision,
+    stop_gradient,
+    to_host,
+    widened,
+)
 from pljax.estimators.coordinates import MAX_DENSE, Coordinates
 from pljax.estimators.first_order import Limits, Minibatches, drive, proximal
 from pljax.estimators.fit import PENALISED, WEIGHTS, Fit
@@ -80,7 +90,7 @@ def solve(
             status = jnp.where(data.valid, status, np.int32(Status.INVALID_DATA))
         else:
             vector, status, suspect = map(np.asarray, (vector, status, suspect))
-        culprit = 0 if are_weights else coordinates.entry(jax.lax.stop_gradient(vector), suspect)
+        culprit = 0 if are_weights else coordinates.entry(stop_gradient(vector), suspect)
         theta = coordinates.theta(vector)
 
     if are_weights or options.penalty is not None:

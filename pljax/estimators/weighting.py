@@ -7,15 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pljax._tracing import Array, PyTree, is_traced, jit, precision, widened
+from pljax._loop import Progress
+from pljax._tracing import Array, PyTree, is_traced, jit, precision, to_host, widened
 from pljax.estimators import flips
 from pljax.estimators.blocks import Blocks, Pairs
 from pljax.estimators.coordinates import Coordinates
 from pljax.estimators.fit import Fit
 from pljax.estimators.mixing import Mixer
+from pljax.estimators.newton import newton
+from pljax.estimators.penalties import Penalty
+from pljax.estimators.problem import Problem
 from pljax.estimators.pseudo import pseudo_loss, require_usable, site_information
 from pljax.estimators.sandwich import Sandwich
-from pljax.estimators.solving import Options, solve, starting_point
+from pljax.estimators.solving import NEWTON_STEPS, Options, solve, starting_point
+from pljax.estimators.status import Status
 from pljax.models import Model, columns
 from pljax.models.centrality import FEATURES
 from pljax.models.network import plain
@@ -43,15 +48,12 @@ def optimal_fit(
             "its usual parameters; for this model pass another scheme, or site_weights"
         )
     require_usable(model, data)
-    with precision(True):
+    with precision(True), Progress("adaptive_pl", "steps") as progress:
         flat = jax.tree.map(lambda v: v.reshape(len(v), -1) if v.ndim > 1 else v, data)
         graph, flat = widened((graph, flat))
         classes = _Classes.of(pseudo_loss(graph, flat, theta), data, features, blocks)
-
-        def fit_with(loss: Blocks, start: PyTree) -> Fit:
-            return solve("adaptive_pl", lambda *_: loss, Sandwich(), model, data, Options(start))
-
-        pilot = fit_with(classes.plain, theta)
+        options = Options(theta)
+        pilot = solve("adaptive_pl", lambda *_: classes.plain, Sandwich(), model, data, options)
         if not pilot.converged:
             return pilot
         coordinates = Coordinates(graph, pilot.theta)
@@ -59,16 +61,17 @@ def optimal_fit(
         mixer = _mixer(classes, coordinates, near)
         mix, covariance = mixer.best(np.size(theta["coupling"]), blocks)
         (rough,) = mixer.covariances(mixer.plain[None])
-        fit = fit_with(classes.mixed(mix), pilot.theta)
+        problem = Problem(classes.mixed(mix), Penalty(), coordinates)
+        vector, status, _ = to_host(newton(problem, near, np.int32(NEWTON_STEPS), progress))
         lift = np.asarray(coordinates.jacobian(near))
     # With negative weights the objective need not be convex, and can have distant optima.
-    moved = coordinates.vector(fit.theta) - near
-    if not fit.converged or np.any(moved**2 > FARTHEST**2 * np.diagonal(rough)):
-        fit, mix, covariance = pilot, mixer.plain, rough
+    if status != Status.CONVERGED or np.any((vector - near) ** 2 > FARTHEST**2 * np.diag(rough)):
+        vector, mix, covariance = near, mixer.plain, rough
     weights = (mix[:-1] @ classes.features).reshape(model.shape)
     details = {"site_weights": weights} | ({"pair_weight": mix[-1]} if blocks else {})
     uncertainty = lift @ covariance @ lift.T if np.isfinite(covariance).all() else pilot.uncertainty
-    return dataclasses.replace(fit, uncertainty=uncertainty, details=details)
+    theta = coordinates.theta(vector)
+    return dataclasses.replace(pilot, theta=theta, uncertainty=uncertainty, details=details)
 
 
 class _Classes(NamedTuple):
