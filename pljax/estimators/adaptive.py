@@ -40,7 +40,7 @@ def adaptive_pl(
     Args:
         scheme: "optimal" takes the weights with the least estimated sandwich variance. "fisher"
             takes each conditional's Fisher information, and "degree", "clustering" and
-            "betweenness" divide that by a feature of the node. These four can be much worse
+            "betweenness" divide that by a feature of the node. These four are often worse
             than `mple`.
         features: those on which optimal weights may depend: any of the last three names, or
             arrays with a number for each node.
