@@ -23,6 +23,10 @@ class Sites(NamedTuple):
     label: Array  # the index of each one's value
     pairing: Array = None  # how many times its edges count as blocks; zero at either end, none
 
+    @classmethod
+    def of(cls, model: Any, x: Array) -> Self:
+        return cls(model.context(x), model.support.index(x))
+
     def take(self, index: Array) -> Self:
         return jax.tree.map(
             lambda v: jnp.moveaxis(follow(jnp.moveaxis(v, -1, 0), index), 0, -1), self
@@ -34,6 +38,10 @@ class Pairs(NamedTuple):
     second: Array
     bonds: PyTree  # as `model.bonds` gives them
     count: Array = None
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        return cls(model.graph.first, model.graph.second, model.bonds())
 
 
 def site_scores(model: Any, theta: PyTree, sites: Sites) -> Array:

@@ -161,7 +161,7 @@ def pseudo_loss(
         return site_weights_of(model, row) * row.count
 
     def sites(model: Any, row: Observations) -> PyTree:
-        return Sites(model.context(row.x), model.support.index(row.x)), weights(model, row)
+        return Sites.of(model, row.x), weights(model, row)
 
     if rough and data.observed is not None:
         data = _filled_if_patchy(model, data)

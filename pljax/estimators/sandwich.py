@@ -1,7 +1,5 @@
 """Standard errors for the pseudo-likelihood, H⁻¹ V H⁻¹, that allow for dependent sites."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -83,9 +81,8 @@ def _spread(
         scores = jax.lax.map(score, jnp.eye(len(vector), dtype=vector.dtype))
         return jax.lax.map(with_neighbours, scores).astype(vector.dtype)
 
-    def by_flips(model: Any, row: Observations) -> Array:
-        sites = Sites(model.context(row.x), model.support.index(row.x))
-        pairs = Pairs(model.graph.first, model.graph.second, model.bonds())
+    def by_flips(model: Model, row: Observations) -> Array:
+        sites, pairs = Sites.of(model, row.x), Pairs.of(model)
         scene = flips.Scene(coordinates, vector, *jax.tree.map(jnp.asarray, (sites, pairs)))
         return flips.plain_spread(scene, usable_sites(model, row))
 

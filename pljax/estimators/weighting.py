@@ -101,7 +101,7 @@ class _Classes(NamedTuple):
                 raise ValueError(f"a feature has {len(values):,} values for {size:,} nodes")
             if np.ptp(values) > 0:
                 found.append((values - values.mean()) / values.std())
-        pairs = Pairs(model.graph.first, model.graph.second, model.bonds())
+        pairs = Pairs.of(model)
         if rows > 1:
             shifts = size * np.arange(rows, dtype=np.int32)[:, None]
             bonds = jax.tree.map(lambda values: np.tile(values, rows), pairs.bonds)

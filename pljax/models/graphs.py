@@ -47,8 +47,16 @@ class GraphField(CountingField):
     plots = ()
 
     def _build(
-        self, graph: Any, num_nodes: Any, field: bool, weights: Any, types: Any, covariates: Any
+        self,
+        graph: Any,
+        num_nodes: Any,
+        field: bool,
+        weights: Any,
+        types: Any,
+        covariates: Any,
+        labels: Any,
     ) -> None:
+        self.labels = None if labels is None else tuple(np.asarray(labels, object).tolist())
         network, weights, types = undirected_with(graph, num_nodes, weights, types)
         self.structure = Edges.of((network.num_nodes,), network.edges)
         self.edge_weights = None if weights is None else columns.finite(weights, "edge_weights")
@@ -290,8 +298,7 @@ class IsingGraph(GraphField, Ising):
         covariates: Any = None,
         labels: Any = None,
     ) -> None:
-        self.labels = None if labels is None else tuple(np.asarray(labels, object).tolist())
-        self._build(graph, num_nodes, field, edge_weights, edge_types, covariates)
+        self._build(graph, num_nodes, field, edge_weights, edge_types, covariates, labels)
 
     @property
     def label_axis(self) -> tuple[int, ...]:
@@ -324,8 +331,7 @@ class PottsGraph(GraphField, Potts):
         labels: Any = None,
     ) -> None:
         self.support = labels_up_to(states)
-        self.labels = None if labels is None else tuple(np.asarray(labels, object).tolist())
-        self._build(graph, num_nodes, field, edge_weights, edge_types, covariates)
+        self._build(graph, num_nodes, field, edge_weights, edge_types, covariates, labels)
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"states": self.states}

@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from pljax._tracing import Array, PyTree, follow
+from pljax._tracing import Array, PyTree, add_at, follow
 from pljax.samplers.random import Stream, Use
 
 
@@ -38,7 +38,7 @@ def cluster_move(model: PyTree, theta: PyTree, x: Array, free: Array, stream: St
     uniforms = stream.uniforms(Use.BONDS, stiffness[0].shape, len(stiffness))
     bonds = [u < -jnp.expm1(-s) for u, s in zip(uniforms, stiffness, strict=True)]
     roots = components(graph, bonds, x.shape).ravel()
-    totals = jnp.zeros(x.size, gain.dtype).at[roots].add(gain.ravel(), mode="promise_in_bounds")
+    totals = add_at(jnp.zeros(x.size, gain.dtype), roots, gain.ravel())
     flips = stream.uniforms(Use.START, (x.size,), 2)[1] < jax.nn.sigmoid(totals)
     return jnp.where(follow(flips, roots).reshape(x.shape), mirrored, x)
 
